@@ -22,6 +22,12 @@ UNUSED = (
     *(f"PIL/{codec}.*.so" for codec in ("_avif", "_imagingcms", "_imagingft", "_webp")),
     *(f"pillow.libs/lib{codec}*" for codec in ("avif", "freetype", "harfbuzz", "lcms", "webp")),
     *("scipy/io", "scipy/signal"),
+    # Of scikit-learn's models, only the Gaussian process is used.
+    *(
+        f"sklearn/{part}"
+        for part in ("_loss", "cluster", "datasets", "decomposition", "ensemble", "manifold")
+    ),
+    *(f"sklearn/{part}" for part in ("feature_extraction", "linear_model", "neighbors", "svm", "tree")),
 )
 
 

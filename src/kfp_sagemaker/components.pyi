@@ -1039,6 +1039,7 @@ def search(
     max_failures: _Integer = 0,
     max_seconds: _Integer = 0,
     max_billable_seconds: _Integer = 0,
+    warm_start: _Text = "",
     hyperparameters: _Document = {},
     container_entrypoint: _Document = [],
     container_arguments: _Document = [],
@@ -1102,7 +1103,8 @@ def search(
     endpoint_url: _Text = "",
     assume_role: _Text = "",
 ) -> PipelineTask:
-    """Searches hyperparameters with training jobs: population based training, TPE, CMA-ES and more.
+    """Searches hyperparameters with training jobs: Bayesian optimisation, population based training and
+    more.
 
     It takes Ray Tune and Katib files as they are, and resumes after losing its pod.
 
@@ -1113,11 +1115,12 @@ def search(
         role: The ARN of the IAM role that trials act as, unless the study has one.
         model_artifact_path: The S3 folder for the trials' models and the search's journal, unless the
             study has one.
-        job_name: The search's name; one of this name and study is resumed. Blank generates a name.
+        job_name: The search's name, by which it is resumed, or extended with more max_trials. Blank
+            generates one.
         checkpoint_prefix: An S3 folder in which each trial gets a checkpoint folder of its own.
         metric_name: The objective. This input and those that follow replace the study's values.
         metric_type: The objective's direction. One of Maximize, Minimize.
-        strategy: One of tpe, random, grid, sobol, cmaes, gp and pbt.
+        strategy: One of bayes, tpe, random, grid, sobol, cmaes, gp and pbt.
         max_trials: The number of trials. 0 is unset.
         parallel: How many trials run at once. 0 is unset.
         seed: Decides the random draws. -1 is unset.
@@ -1127,6 +1130,8 @@ def search(
         max_seconds: Seconds after which the search ends with its best so far. 0 is unset.
         max_billable_seconds: Instance seconds after which the search ends with its best so far. 0 is
             unset.
+        warm_start: Earlier searches to learn from, separated by commas: each one's job_name, or its S3
+            folder.
         hyperparameters: A map. Text is sent as it is, and any other value as JSON.
         container_entrypoint: Replaces the image's entrypoint.
         container_arguments: Replaces the argument `train`.

@@ -78,6 +78,11 @@ def test_a_dry_run_gives_the_released_names_and_requests(release, title, case):
             call["request"]["ExcludeRetainedVariantProperties"].remove(
                 {"VariantPropertyType": "DataCaptureConfig"}
             )
+    if title == "search with no strategy":
+        # The default may improve, and so begin with other values. The search's name must stay.
+        drawn = json.loads(now)["calls"][0]["request"]["HyperParameters"]
+        released = case["printed"]["calls"][0]["request"]["HyperParameters"]
+        released |= {name: drawn[name] for name in released}
     assert lost(case["printed"], json.loads(now)) == []
 
 

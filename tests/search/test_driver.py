@@ -1,7 +1,6 @@
 """The search operation against a simulated account, in which hours and faults cost nothing."""
 
 import io
-import itertools
 import json
 import tarfile
 from random import Random
@@ -15,56 +14,9 @@ from kfp_sagemaker.search.driver import Driver, Search
 from kfp_sagemaker.search.requests import TrialRequests
 from kfp_sagemaker.search.trial import Proposal
 from kfp_sagemaker.step.execute import execute
+from support.searching import INPUTS, PBT, RANDOM, Account, X, reporting, states
 from support.simulated import Behaviour, Killed, World, on_first
 from support.studies import MINIMIZE
-
-X = {"type": "float", "low": 0, "high": 1}
-RANDOM = {"strategy": "random", "max_trials": 6, "parallel": 2, "objective": MINIMIZE, "space": {"x": X}}
-PBT = RANDOM | {"strategy": "pbt", "settings": {"population": 2, "generations": 3, "mutations": {"x": X}}}
-INPUTS = {
-    "image": "trainer",
-    "role": "arn:aws:iam::123456789012:role/trainer",
-    "model_artifact_path": "s3://bucket/out",
-    "job_name": "s",
-}
-
-
-def reporting(*curve, seconds=5, **more):
-    finite = [value for value in curve if value == value]
-    metrics = {"loss": finite[-1]} if finite else {}
-    return Behaviour(seconds, metrics=metrics, lines=[f"loss={value}" for value in curve], **more)
-
-
-class Account(World):
-    """Its program appends x to its checkpoint. The loss is x, unless `special` names the job."""
-
-    def __init__(self, special=None, seconds=5, **options):
-        super().__init__(self._program, **options)
-        self.special, self.seconds = special or {}, seconds
-
-    def _program(self, request):
-        x = request["HyperParameters"]["x"]
-        if "CheckpointConfig" in request:
-            key = "bucket", request["CheckpointConfig"]["S3Uri"].removeprefix("s3://bucket/") + "history"
-            self.objects[key] = self.objects.get(key, b"") + f"{x} ".encode()
-        return self.special.get(request["TrainingJobName"]) or reporting(float(x), seconds=self.seconds)
-
-    def search(self, study=RANDOM, **inputs):
-        result = execute(OPERATION, INPUTS | {"study": json.dumps(study)} | inputs, self.connect())
-        self.artifacts = result.artifacts
-        return result.parameters | {"trials": json.loads(result.artifacts["trials"].text())}
-
-    def fail_call(self, number, fault):
-        calls = itertools.count(1)
-        self.fault = lambda operation: fault if next(calls) == number else None
-
-    def most_at_once(self):
-        jobs = self.jobs.values()
-        return max(sum(other.created <= job.created < other.end for other in jobs) for job in jobs)
-
-
-def states(outputs):
-    return [trial["state"] for trial in outputs["trials"]]
 
 
 def test_the_best_trial_is_handed_on_with_all_of_its_hyperparameters():
@@ -151,6 +103,31 @@ def test_a_grid_resumes_whatever_the_order_of_its_keys():
         account.search(grid)
     trials = account.search(grid | {"space": dict(reversed(space.items()))})["trials"]
     assert len({(trial["parameters"]["x"], trial["parameters"]["y"]) for trial in trials}) == len(trials) == 4
+
+
+CONDITIONAL = RANDOM | {
+    "space": {"x": X, "kind": {"type": "choice", "values": ["a", "b"]}, "y": X | {"when": {"kind": ["b"]}}}
+}
+
+
+def test_a_conditional_parameter_reaches_only_its_jobs_and_is_reported():
+    account = Account()
+    account.search(CONDITIONAL)
+    sent = [job.request["HyperParameters"] for job in account.jobs.values()]
+    assert {(each["kind"], "y" in each) for each in sent} == {("a", False), ("b", True)}
+    assert "<svg" in account.artifacts["report"].text()
+
+
+@pytest.mark.parametrize(
+    ("study", "inputs", "message"),
+    [
+        (CONDITIONAL, {"environment": {"Y": "${hyperparameters.y}"}}, "has no value in some trials"),
+        (CONDITIONAL | {"job": {"hyperparameters": {"y": 1}}}, {}, "'y'"),
+    ],
+)
+def test_a_conditional_parameter_cannot_be_needed_by_every_trial(study, inputs, message):
+    with pytest.raises(InputError, match=message):
+        Account().search(study, **inputs)
 
 
 def test_a_regex_that_misreads_the_first_trial_is_pointed_out(caplog):

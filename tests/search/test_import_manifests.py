@@ -125,7 +125,7 @@ def test_a_tuning_request():
 
 
 def test_a_warm_start_is_refused():
-    with pytest.raises(InputError, match=r"line 2: a search cannot warm start"):
+    with pytest.raises(InputError, match=r"line 2: a search starts from earlier searches, not from tuning"):
         imported(json.dumps({"WarmStartConfig": {}} | REQUEST, indent=1))
 
 
@@ -170,7 +170,7 @@ def test_a_wrong_value_anywhere_gives_a_study_that_reads_back_or_a_message(place
         ("katib/v1beta1-pytorchjob-mnist.yaml", "random", 12),
         ("katib/v1beta1-random.yaml", "random", 12),
         ("katib/v1beta1-simple-pbt.yaml", "pbt", 2),
-        ("thread-tuning-request.json", "tpe", 128),
+        ("thread-tuning-request.json", "bayes", 128),
     ],
 )
 def test_real_files_import(shared, name, strategy, trials):

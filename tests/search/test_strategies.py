@@ -22,7 +22,9 @@ SPACE = {
 }
 SETTINGS = {
     "pbt": {"population": 4, "mutations": {name: SPACE[name] for name in ("lr", "layers", "opt")}},
+    "bayes": {"startup_trials": 10},
     "tpe": {"startup_trials": 6},
+    "plain tpe": {"startup_trials": 6, "plain": True},
     "gp": {"startup_trials": 13},
     "cmaes": {"population": 4},
 }
@@ -33,12 +35,23 @@ def loss(trial):
 
 
 @pytest.fixture(
-    params=["random", "grid", "sobol", "tpe", "cmaes", "pbt", pytest.param("gp", marks=pytest.mark.slow)]
+    params=[
+        "random",
+        "grid",
+        "sobol",
+        "bayes",
+        "tpe",
+        "plain tpe",
+        "cmaes",
+        "pbt",
+        pytest.param("gp", marks=pytest.mark.slow),
+    ]
 )
 def study(request):
     if request.param == "gp":
         pytest.importorskip("torch")
-    return study_of(strategy=request.param, max_trials=16, space=SPACE, settings=SETTINGS.get(request.param))
+    strategy = request.param.split()[-1]
+    return study_of(strategy=strategy, max_trials=16, space=SPACE, settings=SETTINGS.get(request.param))
 
 
 def test_proposes_exactly_the_planned_number_within_the_space(study):
@@ -73,6 +86,23 @@ def test_failures_neither_win_nor_end_the_search(study):
     assert len(trials) == 16
     assert strategy.result(trials).state == "completed"
     assert strategy.result(trials[:1]) is None
+
+
+def test_a_parameter_is_sent_exactly_when_its_condition_is_met(study):
+    space = {
+        "layers": {"type": "choice", "values": [1, 2]},
+        "lr": {"type": "float", "low": 0.001, "high": 0.002, "step": 0.001, "when": {"opt": ["sgd"]}},
+        "opt": {"type": "choice", "values": ["adam", "sgd"], "when": {"layers": [2]}},
+        "width": {"type": "int", "low": 1, "high": 4},
+    }
+    settings = study.settings | ({"mutations": space} if study.strategy == "pbt" else {})
+    study = study_of(strategy=study.strategy, max_trials=16, space=space, settings=settings)
+    trials = play(make_strategy(study), lambda trial: trial.parameters["width"] - len(trial.parameters), 3)
+    for point in (trial.parameters for trial in trials):
+        assert ("opt" in point, "lr" in point) == (point["layers"] == 2, point.get("opt") == "sgd")
+    assert any("lr" in trial.parameters for trial in trials)
+    if study.strategy == "grid":
+        assert len({json.dumps(trial.parameters) for trial in trials}) == 16
 
 
 @pytest.mark.parametrize("name", ["tpe", "cmaes"])

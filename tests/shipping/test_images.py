@@ -99,10 +99,10 @@ def test_the_images(images, local_service, tmp_path):
     assert output_of("cat", "/tmp/training_image.txt").endswith("/kmeans:1")
 
     space = {"x": {"type": "float", "low": 0, "high": 1}, "y": {"type": "float", "low": 0, "high": 1}}
-    for strategy in ("sobol", "cmaes", "tpe"):
+    for strategy in ("sobol", "cmaes", "tpe", "bayes"):
         study = {
             "strategy": strategy,
-            "settings": {"startup_trials": 2} if strategy == "tpe" else {},
+            "settings": {"startup_trials": 2} if strategy in ("tpe", "bayes") else {},
             "max_trials": 4,
             "parallel": 1,
             "objective": {"metric": "loss", "direction": "minimize"},

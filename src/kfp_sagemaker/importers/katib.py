@@ -6,14 +6,14 @@ from typing import Any
 from kfp_sagemaker.importers import katib_template
 from kfp_sagemaker.importers.study_file import FilePart, Unsupported, checked
 from kfp_sagemaker.search.study import CHECKPOINT_FOLDER
-from kfp_sagemaker.search.traits import TRAITS
+from kfp_sagemaker.search.traits import traits_of
 
 STRATEGIES = {
     "random": "random",
     "grid": "grid",
     "tpe": "tpe",
     "multivariate-tpe": "tpe",
-    "bayesianoptimization": "tpe",
+    "bayesianoptimization": "bayesian",
     "cmaes": "cmaes",
     "sobol": "sobol",
     "hyperband": "random",
@@ -89,8 +89,6 @@ def algorithm_name(spec: FilePart, algorithm: FilePart, key: str) -> str:
         )
     if name not in STRATEGIES:
         raise algorithm.fatal(key, f"the algorithm {name!r} is not one of {', '.join(STRATEGIES)}.")
-    if name == "bayesianoptimization":
-        algorithm.note(key, f"{name} is read as tpe. The strategy gp is nearer to it, and needs PyTorch.")
     return name
 
 
@@ -174,7 +172,7 @@ def apply_settings(
     study: dict[str, Any], name: str, algorithm: FilePart, settings: KatibSettings, names: dict[str, str]
 ) -> None:
     study["seed"] = settings.number("random_state")
-    if TRAITS[study["strategy"]].has_setting("startup_trials"):
+    if traits_of(study["strategy"]).has_setting("startup_trials"):
         study["settings"] = {
             "startup_trials": next(filter(None, map(settings.number, _STARTUP_SETTINGS)), None)
         }

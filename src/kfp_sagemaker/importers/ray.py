@@ -17,7 +17,7 @@ from kfp_sagemaker.importers.ray_runs import find_runs
 from kfp_sagemaker.importers.ray_settings import SCHEDULERS, SEARCHERS, Options, by_short_name
 from kfp_sagemaker.importers.ray_space import SpaceReader, holds_domain, is_from_ray
 from kfp_sagemaker.importers.study_file import StudyFile
-from kfp_sagemaker.search.traits import TRAITS
+from kfp_sagemaker.search.traits import traits_of
 
 MOST_CHARACTERS = 2**19
 _NOTEBOOK_LINE = re.compile(r"^[!%]{1,2}[a-z].*", re.M)
@@ -193,7 +193,7 @@ class _RaySearch:
             )
         else:
             table = None if options else self._one_of(spaces, "search spaces")
-        if table is None and not TRAITS[study["strategy"]].has_population:
+        if table is None and not traits_of(study["strategy"]).has_population:
             raise self._file.fatal(
                 0, "there is no search space: no dict holds a call such as tune.uniform(0, 1)."
             )
@@ -211,7 +211,7 @@ class _RaySearch:
 
     def _apply_grid(self, study: dict[str, Any], options: Options | None) -> None:
         space, grid = study["space"], [name for name in self._reader.grid if name in study["space"]]
-        traits = TRAITS[study["strategy"]]
+        traits = traits_of(study["strategy"])
         combinations = math.prod(len(space[name]["values"]) for name in grid)
         if options:
             ray_settings.read_limits(options, study, combinations)

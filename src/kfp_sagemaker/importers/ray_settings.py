@@ -8,7 +8,7 @@ from kfp_sagemaker.importers.python_values import PyCall, PyDict, describe
 from kfp_sagemaker.importers.ray_space import SpaceReader, is_from_ray
 from kfp_sagemaker.importers.study_file import Unsupported
 from kfp_sagemaker.search.space import is_number
-from kfp_sagemaker.search.traits import MOST_TRIALS, TRAITS
+from kfp_sagemaker.search.traits import MOST_TRIALS, traits_of
 
 _STOPPING_RULES = {
     # Ray's class: our rule, and Ray's defaults for max_t and reduction_factor.
@@ -216,7 +216,7 @@ def read_searcher(reader: SpaceReader, call: PyCall, study: dict[str, Any]) -> A
     read_objective(options, study)
     study["strategy"] = "random" if call.name == "BasicVariantGenerator" else "tpe"
     if call.name in _MODEL_SEARCHERS:
-        options.note("", f"{call.name} is read as tpe. The strategy gp is nearer to it, and needs PyTorch.")
+        study["strategy"] = "bayesian"
     seeds = [options.unread.pop(name, None) for name in ("seed", "random_state", "random_state_seed")]
     if (sampler := options.unread.pop("sampler", None)) is not None:
         if isinstance(sampler, PyCall) and sampler.name in _OPTUNA_SAMPLERS:
@@ -252,7 +252,7 @@ def read_searcher(reader: SpaceReader, call: PyCall, study: dict[str, Any]) -> A
 
 def read_limits(options: Options, study: dict[str, Any], combinations: int) -> None:
     """Reads how many trials run and for how long. Ray repeats the whole grid `num_samples` times."""
-    pbt = TRAITS[study["strategy"]].has_population
+    pbt = traits_of(study["strategy"]).has_population
     samples = options.number("num_samples", 1, "settings.population" if pbt else "max_trials")
     seconds = options.number("time_budget_s", input_name="max_seconds")
     study["max_seconds"] = seconds and math.ceil(seconds)
@@ -268,7 +268,7 @@ def read_limits(options: Options, study: dict[str, Any], combinations: int) -> N
 
 
 def _read_stop(options: Options, study: dict[str, Any]) -> None:
-    stop, pbt = options.unread.pop("stop", None), TRAITS[study["strategy"]].has_population
+    stop, pbt = options.unread.pop("stop", None), traits_of(study["strategy"]).has_population
     steps: Any
     if is_from_ray(stop) and stop.name == "MaximumIterationStopper":
         steps = next(iter(stop.bound("max_iter").values()), None)

@@ -8,7 +8,7 @@ from kfp_sagemaker.aws.validation.tuning_rules import EPOCH_NAMES
 from kfp_sagemaker.core.errors import InputError, quoted
 from kfp_sagemaker.importers.study_file import FilePart, Unsupported, checked
 
-_STRATEGIES = {"bayesian": "tpe", "random": "random", "grid": "grid", "hyperband": "random"}
+_STRATEGIES = {"bayesian": "bayesian", "random": "random", "grid": "grid", "hyperband": "random"}
 _RANGES = {"ContinuousParameterRanges": "float", "IntegerParameterRanges": "int"}
 # AWS does not publish its rule for the scaling type Auto. Ours takes a log scale from this ratio up.
 _AUTO_LOG_RATIO = 100
@@ -65,11 +65,11 @@ def read_tuning_request(root: FilePart) -> dict[str, Any]:
         raise config.fatal(
             "Strategy", f"the strategy {strategy!r} is not Bayesian, Random, Grid or Hyperband."
         )
-    if strategy.lower() == "bayesian":
-        config.note("Strategy", "Bayesian is read as tpe. SageMaker's tuner is nearer to the strategy gp.")
     if "WarmStartConfig" in root:
         root.refuse(
-            "WarmStartConfig", "a search cannot warm start. Remove it, or run the request with submit."
+            "WarmStartConfig",
+            "a search starts from earlier searches, not from tuning jobs. Remove it and give the input "
+            "warm_start, or run the request with submit.",
         )
     completion.note_others("TargetObjectiveMetricValue")
     if "HyperParameterTuningJobName" in root:

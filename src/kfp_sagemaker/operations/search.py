@@ -1,11 +1,11 @@
-"""Searches hyperparameters with training jobs: population based training, TPE, CMA-ES and more.
+"""Searches hyperparameters with training jobs: Bayesian optimisation, population based training and more.
 
 It takes Ray Tune and Katib files as they are, and resumes after losing its pod.
 """
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from kfp_sagemaker.operations.searching.inputs import SearchInputs
 from kfp_sagemaker.operations.searching.study_inputs import (
     check_values,
     read_study,
+    warm_start_folders,
     with_objective,
     with_study_job,
 )
@@ -23,11 +24,13 @@ from kfp_sagemaker.operations.searching.trials import PlannedSearch, plan_trials
 from kfp_sagemaker.operations.training.request import training_image
 from kfp_sagemaker.report.search import SearchReport
 from kfp_sagemaker.search.checkpoint_watch import CheckpointWatch
+from kfp_sagemaker.search.earlier_searches import as_begun, warm_start_trials
 from kfp_sagemaker.search.identity import study_identity
 from kfp_sagemaker.search.limits import Limits
 from kfp_sagemaker.search.strategies import make_strategy
 from kfp_sagemaker.search.strategies.population import replay_of
 from kfp_sagemaker.search.study import Study
+from kfp_sagemaker.search.trial import best_trial
 from kfp_sagemaker.step.artifacts import Html, JsonRows, ModelPointer, Scores
 from kfp_sagemaker.step.budget import check_budget, instances_of
 from kfp_sagemaker.step.definition import Operation, Outputs, output
@@ -58,27 +61,30 @@ class _SearchOutputs(Outputs):
 class _PlannedStudy:
     study: Study
     trials: PlannedSearch
+    warm_start: list[str]
 
 
 def plan_search(inputs: SearchInputs, planner: Planner) -> Plan[_PlannedStudy] | None:
     if (study := read_study(inputs, planner)) is None:
         return None
     job = with_objective(with_study_job(inputs, study, planner), study, planner)
+    earlier = warm_start_folders(job, study, planner)
     with planner.reading("study", "strategy"):
         if planned := plan_trials(
             job,
             planner,
             make_strategy(study),
-            study_identity(study),
+            study_identity(study) | ({"warm_start": earlier} if earlier else {}),
             inherits=study.traits.inherits,
             objective=study.objective,
             parallel=study.trials_at_once,
             early_stopping=study.early_stopping,
             limits=Limits(study.max_failures, study.max_seconds, study.max_billable_seconds),
+            planned_trials=study.planned_trials,
         ):
             check_values(study, planned.search.requests, planned.first_trial.request, planner)
             _check_budget(job, planner, study, planned.first_trial.request)
-            return Plan(_PlannedStudy(study, planned), planned.preview)
+            return Plan(_PlannedStudy(study, planned, earlier), planned.preview)
     return None
 
 
@@ -90,18 +96,29 @@ def _check_budget(inputs: SearchInputs, planner: Planner, study: Study, trial: d
 
 
 def run_search(planned: _PlannedStudy, aws: Aws) -> _SearchOutputs:
-    study, requests = planned.study, planned.trials.search.requests
+    search, requests = planned.trials.search, planned.trials.search.requests
+    study = as_begun(planned.study, aws, requests.folder_uri)
+    prior = warm_start_trials(study, aws, planned.warm_start)
+    identity = {**search.identity, "strategy": study.strategy}
+    trials = replace(
+        planned.trials, search=replace(search, strategy=make_strategy(study, prior), identity=identity)
+    )
     log.info(
         "Up to %d trials by %s, %d at a time.", study.planned_trials, study.strategy, study.trials_at_once
     )
 
     watch = CheckpointWatch(study) if study.traits.has_population else None
-    best, driver = run_trials(planned.trials, aws, partial(SearchReport, requests.name, study), watch)
+    best, driver = run_trials(trials, aws, partial(SearchReport, requests.name, study), watch)
     ending = driver.ending.why if driver.ending else ""
     assert best.value is not None
     log.info("The best trial is number %d, the training job %s.", best.number, best.job_name)
     if best.state == "stopped":
         log.warning("That trial was stopped, so its model holds only what the program had saved by then.")
+    if (better := best_trial([best, *prior], study.objective)) and better is not best:
+        log.warning(
+            "The earlier trial %s did better, with %.6g. The outputs name only this search's trials.",
+            *(better.job_name, better.value),
+        )
     return _SearchOutputs(
         best_job_name=best.job_name,
         best_hyperparameters=requests.hyperparameters(best),

@@ -46,6 +46,7 @@ class Search:
     Attributes:
         identity: What defines the search besides its request. A resume in which it differs is refused.
         objective: None for a strategy that does not compare values.
+        planned_trials: How many trials a study asks for.
     """
 
     strategy: Strategy
@@ -55,6 +56,7 @@ class Search:
     parallel: int = 1
     early_stopping: EarlyStopping | None = None
     limits: Limits = field(default_factory=Limits)
+    planned_trials: int = 0
 
 
 class Driver:
@@ -121,7 +123,8 @@ class Driver:
     def _resume(self) -> None:
         template = self._search.requests.template
         shared = {key: value for key, value in template.items() if key not in ("Tags", "TrainingJobName")}
-        self.trials = self._journal.open({**self._search.identity, **shared}, run_of(template) or "")
+        identity = {**self._search.identity, **shared}
+        self.trials = self._journal.open(identity, run_of(template) or "", self._search.planned_trials)
         running = [trial for trial in self.trials if trial.state == "running"]
         self._jobs |= {trial.number: TrialJob(self._setting, trial, resumed=True) for trial in running}
         name, objective = self._search.requests.name, self._search.objective

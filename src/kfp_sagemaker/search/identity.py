@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from kfp_sagemaker.search.study import Study
 
+# A study that names no strategy is still hashed with this one, or the searches that it began would be lost.
+FORMER_DEFAULT = "tpe"
 # These count even at their defaults, as they always have. Never add to them: any other key counts only where
 # it differs from its default, so that a new one leaves running searches as they are.
 _ALWAYS_COUNTED = {
@@ -29,6 +31,7 @@ def study_identity(study: Study) -> dict[str, Any]:
     """The limits are left out, so that a search can be resumed with more room."""
     return study.model_dump(include=_STUDY_KEYS) | {
         **study.model_dump(exclude_defaults=True, exclude=_HANDLED_KEYS),
+        "strategy": study.strategy if study.names_its_strategy else FORMER_DEFAULT,
         "objective": identity_of(study.objective),
         "early_stopping": study.early_stopping and identity_of(study.early_stopping),
         **{f"space.{name}": identity_of(domain) for name, domain in study.space.items()},

@@ -5,6 +5,7 @@ A trial's object is written before its job is created, and again when the job ha
 
 import dataclasses
 import json
+import logging
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,9 +17,12 @@ from kfp_sagemaker.core.errors import InputError, ServiceError
 from kfp_sagemaker.search.folder import SearchFolder
 from kfp_sagemaker.search.trial import Proposal, Trial
 
+log = logging.getLogger(__name__)
+
 VERSION = 1
 _HEADER = "journal/search.json"
 _TRIALS = "journal/trials"
+_REMEDY = "Choose another job_name, or leave it blank to get a generated one."
 
 
 class Journal:
@@ -37,12 +41,13 @@ class Journal:
         """Whether the last driver ended the search as a failure."""
         return bool(self._header.get("failed"))
 
-    def open(self, identity: Mapping[str, Any], run: str) -> list[Trial]:
+    def open(self, identity: Mapping[str, Any], run: str, planned: int = 0) -> list[Trial]:
         """Starts the journal, or returns the trials of the same search that an earlier driver began.
 
         Args:
             identity: What must not change between drivers. Only digests are kept, as it may hold secrets.
             run: The run key, if any.
+            planned: How many trials the search is to have. It matters if `max_trials` has been raised.
         """
         digests = {name: digest(value) for name, value in identity.items()}
         self._header = {
@@ -61,10 +66,26 @@ class Journal:
                 f"The search cannot keep its journal in {self._folder.uri}. {error}\n"
                 "Allow the step to list, read and write there."
             ) from None
-        self._header = self._read(_HEADER)
-        self._check_same_search(digests, run)
+        fresh, self._header = self._header, self._read_header()
+        found = self._header["digests"]
+        changed = sorted(name for name in {*digests, *found} if digests.get(name) != found.get(name))
+        if _is_raised(found.get("max_trials"), identity.get("max_trials")):
+            if changed == ["max_trials"]:
+                return self._extend(fresh, planned)
+            changed.remove("max_trials")
+        self._check_same_search(changed, run)
         # The earlier driver's clock may have been ahead of ours, which must not put the deadline off.
         self._header["started"] = min(self.started, self._folder.aws.clock.now())
+        return self.trials()
+
+    def exists(self) -> bool:
+        return self._folder.read(_HEADER) is not None
+
+    def was_begun_with(self, name: str, value: Any) -> bool:
+        """Whether the stored search has this value in its identity."""
+        return bool(self._read_header()["digests"].get(name) == digest(value))
+
+    def trials(self) -> list[Trial]:
         count = len(self._folder.listing(self._folder.path(_TRIALS)))
         return [self._read_trial(number) for number in range(count)]
 
@@ -80,23 +101,52 @@ class Journal:
         self._header["failed"] = failed
         self._write(_HEADER, self._header)
 
-    def _check_same_search(self, digests: dict[str, str], run: str) -> None:
-        version, found = self._header.get("version"), self._header.get("digests")
+    def _read_header(self) -> dict[str, Any]:
+        header = self._read(_HEADER)
+        version = header.get("version")
         if isinstance(version, int) and version > VERSION:
             raise InputError(
                 f"The journal in {self._folder.uri} has format {version}, and this release reads up to "
                 f"{VERSION}. Upgrade kfp-sagemaker, or choose another job_name."
             )
-        if version != VERSION or not isinstance(found, dict) or "started" not in self._header:
+        if version != VERSION or not isinstance(header.get("digests"), dict) or "started" not in header:
             raise self._damaged(_HEADER)
-        remedy = "Choose another job_name, or leave it blank to get a generated one."
-        if changed := sorted(name for name in {*digests, *found} if digests.get(name) != found.get(name)):
+        return header
+
+    def _check_same_search(self, changed: list[str], run: str) -> None:
+        where = f"The search in {self._folder.uri}"
+        if changed == ["max_trials"]:
             raise InputError(
-                f"The search in {self._folder.uri} exists, and differs in {', '.join(changed)}. {remedy}"
+                f"{where} exists, and differs in max_trials, which can only be raised. {_REMEDY}"
             )
+        if changed == ["strategy"]:
+            raise InputError(
+                f"{where} exists, and differs in strategy. Name the strategy in the study: the same to "
+                "resume that search, or another together with another job_name or none."
+            )
+        if changed:
+            raise InputError(f"{where} exists, and differs in {', '.join(changed)}. {_REMEDY}")
         if (owner := self._header.get("run")) != run:
             whose = f"run {owner}" if owner else "it has no run key"
-            raise InputError(f"The search in {self._folder.uri} belongs to another run ({whose}). {remedy}")
+            raise InputError(f"{where} belongs to another run ({whose}). {_REMEDY}")
+
+    def _extend(self, fresh: dict[str, Any], planned: int) -> list[Trial]:
+        """Gives the search to the run that raised max_trials, with a deadline of its own."""
+        trials, where = self.trials(), f"The search in {self._folder.uri}"
+        if planned <= len(trials):
+            raise InputError(
+                f"{where} has {len(trials)} trials, and the new max_trials adds none: the grid, or PBT's "
+                "population, generations or max_budget, allow no more. Start a search of another job_name."
+            )
+        if self._header.get("run") != fresh["run"] and any(trial.state == "running" for trial in trials):
+            raise InputError(
+                f"{where} has not finished, and belongs to another run. Let that run finish it before you "
+                "raise max_trials, or start a search of another job_name with this one as warm_start."
+            )
+        log.info("Extending the search from %d trials to %d.", len(trials), planned)
+        self._header |= fresh
+        self._write(_HEADER, self._header)
+        return trials
 
     def _write(self, name: str, record: dict[str, Any], only_if_new: bool = False) -> bool:
         return self._folder.write(name, json.dumps(record, allow_nan=False), only_if_new=only_if_new)
@@ -121,6 +171,13 @@ class Journal:
             f"{self._folder.path(name)} is missing or damaged, so the search cannot resume. "
             "Restore it, or start afresh under another job_name."
         )
+
+
+def _is_raised(stored_digest: str | None, max_trials: int | None) -> bool:
+    """Only the earlier value's digest is stored, so it is compared with that of each lower one."""
+    if max_trials is None or stored_digest == digest(max_trials):
+        return False
+    return any(digest(lower) == stored_digest for lower in (None, *range(1, max_trials)))
 
 
 def _name(number: int) -> str:

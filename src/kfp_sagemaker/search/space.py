@@ -47,7 +47,20 @@ def _exact(number: float) -> Decimal:
     return Decimal(repr(number))
 
 
-class Range(StudyPart):
+def _as_list(values: Any) -> Any:
+    return values if isinstance(values, list) else [values]
+
+
+_Values = Annotated[list[FiniteJson], Field(min_length=1, max_length=MOST_CHOICES)]
+
+
+class _Parameter(StudyPart):
+    """It is sent only if each parameter named in `when` has one of the values listed there."""
+
+    when: dict[str, Annotated[_Values, BeforeValidator(_as_list)]] = {}
+
+
+class Range(_Parameter):
     """Numbers from `low` to `high`, both included. Steps count up from `low`."""
 
     type: str
@@ -138,7 +151,7 @@ class Int(Range):
     step: Annotated[_Whole, Field(gt=0)] = 1
 
 
-class Normal(StudyPart):
+class Normal(_Parameter):
     """A bell curve, optionally rounded to multiples of `step`."""
 
     type: Literal["normal"] = "normal"
@@ -162,11 +175,11 @@ class Normal(StudyPart):
         return is_number(value)
 
 
-class Choice(StudyPart):
+class Choice(_Parameter):
     """Listed values, in no order."""
 
     type: Literal["choice"] = "choice"
-    values: Annotated[list[FiniteJson], Field(min_length=1, max_length=MOST_CHOICES)]
+    values: _Values
 
     @property
     def size(self) -> int:
@@ -189,7 +202,7 @@ class Choice(StudyPart):
         return self.index(value) is not None
 
 
-class Constant(StudyPart):
+class Constant(_Parameter):
     """One value."""
 
     type: Literal["constant"] = "constant"
@@ -243,6 +256,7 @@ def grid_point(space: Space, index: int) -> Parameters:
 
 def space_document(space: Space) -> dict[str, Any]:
     return {
-        name: {"type": domain.type, **domain.model_dump(exclude_defaults=True)}
+        name: {"type": domain.type, **domain.model_dump(exclude_defaults=True, exclude={"when"})}
+        | ({"when": domain.when} if domain.when else {})
         for name, domain in space.items()
     }

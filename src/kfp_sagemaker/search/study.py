@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from kfp_sagemaker.core.errors import InputError, near_miss, quoted
+from kfp_sagemaker.search.conditions import MOST_BRANCHES, Grid, condition_faults
 from kfp_sagemaker.search.space import Domain, FiniteJson, Space, StudyPart, space_document
 from kfp_sagemaker.search.traits import MOST_TRIALS, TRAITS, PopulationSettings, Positive, Traits, TrialCount
 
@@ -19,7 +20,7 @@ JOB_NAME_PLACEHOLDER = "${trial.name}"
 
 PartT = TypeVar("PartT", bound=StudyPart)
 _SPELLINGS = {"min": "minimize", "minimise": "minimize", "max": "maximize", "maximise": "maximize"}
-_SPELLINGS |= {"bayesian": "tpe", "cma-es": "cmaes", "cma_es": "cmaes"}
+_SPELLINGS |= {"cma-es": "cmaes", "cma_es": "cmaes"}
 
 
 def placeholder(name: str) -> str:
@@ -79,7 +80,7 @@ class EarlyStopping(StudyPart):
 class Study(StudyPart):
     """Make one from a user's document with `parse_study`, which also checks the fields against each other."""
 
-    strategy: Annotated[Literal[*TRAITS], _AnyCase] = "tpe"  # type: ignore[valid-type]
+    strategy: Annotated[Literal[*TRAITS], _AnyCase] = "bayes"  # type: ignore[valid-type]
     max_trials: TrialCount | None = None
     parallel: TrialCount | None = None
     seed: Annotated[int, Field(ge=0)] = 0
@@ -96,6 +97,17 @@ class Study(StudyPart):
     @property
     def traits(self) -> Traits:
         return TRAITS[self.strategy]
+
+    @property
+    def names_its_strategy(self) -> bool:
+        """One that does not, or only says "bayesian", takes the default of the release that begins it."""
+        return "strategy" in self.model_fields_set
+
+    @property
+    def all_parameters(self) -> Space:
+        """The space, and the parameters that only PBT's mutations name."""
+        mutations = self.mutations
+        return self.space | {name: mutations[name] for name in sorted(mutations) if name not in self.space}
 
     @property
     def mutations(self) -> Space:
@@ -121,8 +133,7 @@ class Study(StudyPart):
         if self.traits.follows_schedule:
             return len(self.settings["schedule"])
         if self.traits.covers_grid:
-            points = math.prod(domain.size or 0 for domain in self.space.values())
-            return min(points, self.max_trials or MOST_TRIALS + 1)
+            return min(Grid(self.space).size, self.max_trials or MOST_TRIALS + 1)
         return self.max_trials or DEFAULT_TRIALS
 
     @property
@@ -168,6 +179,8 @@ _LIMITS = ("max_failures", "max_seconds", "max_billable_seconds")
 
 def parse_study(document: Mapping[str, Any], source: str = "study") -> Study:
     """Check a study document, and report all of its faults at once. A null is the same as no value."""
+    if str(document.get("strategy")).strip().lower() == "bayesian":
+        document = {**document, "strategy": None}
     study = _validated(Study, document, source)
     where = f"{source} (strategy {study.strategy})"
     settings = _validated(study.traits.settings, study.settings, where, "settings")
@@ -175,8 +188,9 @@ def parse_study(document: Mapping[str, Any], source: str = "study") -> Study:
     if isinstance(settings, PopulationSettings) and settings.mutations:
         tidy["mutations"] = space_document(settings.mutations)
     study = study.model_copy(update={"settings": tidy})
-    if faults := [f"{source}: {fault}" for fault in _contradictions(study)]:
-        raise InputError(*faults)
+    for check in (_faulty_conditions, _contradictions):  # The second counts on sound conditions.
+        if faults := [f"{source}: {fault}" for fault in check(study)]:
+            raise InputError(*faults)
     return study
 
 
@@ -185,6 +199,19 @@ def _validated(model: type[PartT], document: Mapping[str, Any], source: str, *pr
         return model.model_validate({key: value for key, value in document.items() if value is not None})
     except ValidationError as error:
         raise InputError(*(_explain(fault, source, prefix, model) for fault in error.errors())) from None
+
+
+def _faulty_conditions(study: Study) -> Iterable[str]:
+    space = study.all_parameters
+    yield from condition_faults(space)
+    for name, mutation in study.mutations.items():
+        if mutation.when and mutation.when != space[name].when:
+            yield f"settings.mutations.{name}.when differs from that in the space. Give it only in the space."
+    for point in study.settings.get("initial", []):
+        for name in sorted(point.keys() & space.keys()):
+            for switch in space[name].when:
+                if switch not in point and switch in space and space[switch].size != 1:
+                    yield f"settings.initial gives {name!r}, which depends on {switch!r}. Give that too."
 
 
 def _contradictions(study: Study) -> Iterable[str]:
@@ -200,7 +227,9 @@ def _contradictions(study: Study) -> Iterable[str]:
     for point in study.settings.get("initial", []):
         for name in sorted(point.keys() - study.space.keys() - mutations.keys()):
             yield f"settings.initial names {name!r}, which is not in the space."
-    if study.planned_trials > MOST_TRIALS:
+    if study.traits.covers_grid and Grid(study.space).too_branched:
+        yield f"the grid's conditions make over {MOST_BRANCHES:,} branches. Make it smaller, or use 'random'."
+    elif study.planned_trials > MOST_TRIALS:
         yield f"the search has more than {MOST_TRIALS:,} trials. Make it smaller, or set max_trials."
     if study.early_stopping and study.traits.inherits:
         yield f"early_stopping cannot be combined with {study.strategy}, whose trials build on each other."

@@ -32,6 +32,18 @@ class SurrogateSettings(SamplerSettings):
     startup_trials: TrialCount = 10
 
 
+class BayesSettings(SurrogateSettings):
+    """Its model has priors, so it needs few trials to start from."""
+
+    startup_trials: TrialCount = 4
+
+
+class TpeSettings(SurrogateSettings):
+    """`plain` leaves everything to Optuna's TPESampler, at its own defaults."""
+
+    plain: bool = False
+
+
 class EvolutionSettings(SamplerSettings):
     """Of CMA-ES."""
 
@@ -85,12 +97,17 @@ class Traits:
     follows_schedule: bool = False
     covers_grid: bool = False
 
+    @property
+    def learns_from_earlier_searches(self) -> bool:
+        return not (self.inherits or self.covers_grid)
+
     def has_setting(self, name: str) -> bool:
         return name in self.settings.model_fields
 
 
 TRAITS = {
-    "tpe": Traits(SurrogateSettings),
+    "bayes": Traits(BayesSettings),
+    "tpe": Traits(TpeSettings),
     "random": Traits(RandomSettings),
     "grid": Traits(StudyPart, covers_grid=True),
     "sobol": Traits(SamplerSettings),
@@ -99,3 +116,8 @@ TRAITS = {
     "pbt": Traits(PopulationSettings, inherits=True, has_population=True),
     "replay": Traits(ReplaySettings, inherits=True, follows_schedule=True),
 }
+
+
+def traits_of(strategy: str) -> Traits:
+    """Also of "bayesian", by which an imported file asks for the default."""
+    return TRAITS["bayes" if strategy == "bayesian" else strategy]

@@ -14,6 +14,7 @@ from kfp_sagemaker.authoring.policy.step_view import WHOLE_REQUESTS, StepView, p
 from kfp_sagemaker.aws.client.api_models import input_shape
 from kfp_sagemaker.aws.framework_images import built_in_name
 from kfp_sagemaker.aws.resources.kinds import JOB_KINDS, PROCESSING, TRAINING, TRANSFORM, TUNING, ResourceKind
+from kfp_sagemaker.step.short_forms import split_commas
 
 _SEARCHES = ("search", "architecture_search")
 
@@ -60,6 +61,9 @@ def run_jobs(step: StepView) -> Grants:
         )
     if step.operation in _SEARCHES:
         yield from step.s3(UPLOAD, outputs + step.uris("checkpoint_prefix", "checkpoint_config"))
+    if "s3://" in step.text("warm_start"):  # A bare name lies under the step's own output path.
+        folders = [uri for uri in split_commas(step.pattern("warm_start")) if uri.startswith("s3://")]
+        yield from step.s3("ListBucket GetObject", folders, "journal/")
     if step.has("parent_hpo_jobs"):
         yield Grant(
             f"{TUNING.describe} {TRAINING.describe}",

@@ -25,7 +25,8 @@ class SearchInputs(TrainInputs):
         to="OutputDataConfig.S3OutputPath",
     )
     job_name: str = option(
-        "", "The search's name; one of this name and study is resumed. Blank generates a name."
+        "",
+        "The search's name, by which it is resumed, or extended with more max_trials. Blank generates one.",
     )
     checkpoint_prefix: str = option(
         "", "An S3 folder in which each trial gets a checkpoint folder of its own."
@@ -34,7 +35,7 @@ class SearchInputs(TrainInputs):
         "", "The objective. This input and those that follow replace the study's values."
     )
     metric_type: Literal["", "Maximize", "Minimize"] = option("", "The objective's direction.")
-    strategy: str = option("", "One of tpe, random, grid, sobol, cmaes, gp and pbt.")
+    strategy: str = option("", "One of bayes, tpe, random, grid, sobol, cmaes, gp and pbt.")
     max_trials: int = option(0, "The number of trials. 0 is unset.", ge=0)
     parallel: int = option(0, "How many trials run at once. 0 is unset.", ge=0)
     seed: int = option(-1, "Decides the random draws. -1 is unset.", ge=-1)
@@ -46,4 +47,9 @@ class SearchInputs(TrainInputs):
     )
     max_billable_seconds: int = option(
         0, "Instance seconds after which the search ends with its best so far. 0 is unset.", ge=0
+    )
+    warm_start: str = option(
+        "",
+        "Earlier searches to learn from, separated by commas: each one's job_name, or its S3 folder.",
+        added=True,
     )

@@ -1,8 +1,10 @@
 """Reconciles a study with the inputs of `search`: each may supply what the other lacks."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from kfp_sagemaker.aws.client.s3 import join_uri
 from kfp_sagemaker.aws.framework_images import built_in_name, is_built_in
 from kfp_sagemaker.aws.resources.kinds import TRAINING
 from kfp_sagemaker.aws.validation.constraints import violations
@@ -16,11 +18,12 @@ from kfp_sagemaker.operations.searching.trials import without_label
 from kfp_sagemaker.operations.training.inputs import TrainInputs
 from kfp_sagemaker.search.requests import PLACEHOLDER, TrialRequests
 from kfp_sagemaker.search.space import Choice, Constant
-from kfp_sagemaker.search.study import Study, parse_study
+from kfp_sagemaker.search.study import Study, parse_study, placeholder
 from kfp_sagemaker.search.trial import Proposal
 from kfp_sagemaker.step.inputs import JobInputs
 from kfp_sagemaker.step.plan import Planner
 from kfp_sagemaker.step.script_checks import warn_of_changed_values
+from kfp_sagemaker.step.short_forms import split_commas
 
 _REPLACING = (
     *("strategy", "max_trials", "parallel", "early_stopping", "max_failures", "max_seconds"),
@@ -70,7 +73,11 @@ def read_study(inputs: SearchInputs, planner: Planner) -> Study | None:
 
 
 def _replaces_strategy(document: dict[str, Any], inputs: SearchInputs) -> bool:
-    return inputs.strategy.lower() not in ("", str(document.get("strategy", "tpe")).lower())
+    names = {str(document.get("strategy") or "bayesian").lower(), inputs.strategy.lower()}
+    # A study that leaves the model open has only settings that both of these take.
+    return (
+        bool(inputs.strategy) and len(names) > 1 and names not in ({"bayesian", "bayes"}, {"bayesian", "tpe"})
+    )
 
 
 def _with_inputs(document: dict[str, Any], replaced: dict[str, Any], inputs: SearchInputs) -> dict[str, Any]:
@@ -114,7 +121,10 @@ def _without_fixed(study: Study, inputs: SearchInputs, planner: Planner) -> Stud
             "request_overrides",
             *_SHAPING,
         )
-    constants = {name: Constant(value=inputs.hyperparameters[name]) for name in fixed}
+    constants = {
+        name: Constant(value=inputs.hyperparameters[name], when=study.all_parameters[name].when)
+        for name in fixed
+    }
     # Sorted: the order decides the draws, and a pipeline does not keep it from one attempt to the next.
     return study.model_copy(update={"space": dict(sorted((study.space | constants).items()))})
 
@@ -141,6 +151,25 @@ def with_study_job(inputs: SearchInputs, study: Study, planner: Planner) -> Sear
     if taken:
         planner.warn(f"it supplies these inputs: {', '.join(taken)}.", "study", *taken)
     return inputs.model_copy(update=taken)
+
+
+def warm_start_folders(inputs: SearchInputs, study: Study, planner: Planner) -> list[str]:
+    folders = []
+    for given in split_commas(inputs.warm_start):
+        if re.fullmatch("s3://[^/]+/.*[^/].*", given):
+            folders.append(given.rstrip("/"))
+        elif re.fullmatch("[a-zA-Z0-9-]+", given):
+            folders.append(join_uri(inputs.model_artifact_path, given))
+        else:
+            message = f"{quoted(given)} is neither a search's job_name nor its folder, s3://BUCKET/PATH/NAME."
+            planner.refuse(message, "warm_start")
+    if folders and not study.traits.learns_from_earlier_searches:
+        message = f"the strategy {study.strategy} cannot use earlier trials. Choose another, such as bayes."
+        planner.refuse(message, "warm_start", *_SHAPING)
+    if inputs.job_name and join_uri(inputs.model_artifact_path, inputs.job_name) in folders:
+        message = "it names this search itself. To extend a search, only raise its max_trials."
+        planner.refuse(message, "warm_start", "job_name", "model_artifact_path")
+    return sorted(set(folders))
 
 
 def with_objective(inputs: SearchInputs, study: Study, planner: Planner) -> SearchInputs:
@@ -182,17 +211,25 @@ def check_values(study: Study, requests: TrialRequests, first: dict[str, Any], p
     if "sagemaker_program" in first["HyperParameters"]:
         image = first["AlgorithmSpecification"].get("TrainingImage", "")
         warn_of_changed_values(_listed_values(study), image, "study", planner)
-    texts = [*first.get("Environment", {}).values()]
-    texts += [
-        word
-        for key in ("ContainerEntrypoint", "ContainerArguments")
-        for word in first["AlgorithmSpecification"].get(key, [])
-    ]
-    for left_over in filter(None, map(PLACEHOLDER.search, texts)):
-        remedy = near_miss(left_over[1] or "", first["HyperParameters"])
-        planner.refuse(
-            f"{left_over[0]} names no hyperparameter.{remedy}", *_SHAPING, *_COMMAND, "environment"
-        )
+    conditional = {name for name, domain in study.all_parameters.items() if domain.when}
+    for name in sorted(conditional & requests.template.get("HyperParameters", {}).keys()):
+        message = f"{quoted(name)} has a `when`, but would be sent to every trial. Set it in the space alone."
+        planner.refuse(message, "hyperparameters", "study")
+    for name in dict.fromkeys(_names_in_placeholders(requests.template)):
+        if name in conditional:
+            fault = "has no value in some trials. Read it as a hyperparameter, or drop its `when`."
+        elif name not in first["HyperParameters"]:
+            fault = f"names no hyperparameter.{near_miss(name, first['HyperParameters'])}"
+        else:
+            continue
+        planner.refuse(f"{placeholder(name)} {fault}", *_SHAPING, *_COMMAND, "environment")
+
+
+def _names_in_placeholders(request: dict[str, Any]) -> list[str]:
+    texts = [*request.get("Environment", {}).values()]
+    for key in ("ContainerEntrypoint", "ContainerArguments"):
+        texts += request["AlgorithmSpecification"].get(key, [])
+    return [found[1] for text in texts for found in PLACEHOLDER.finditer(text) if found[1] is not None]
 
 
 def _listed_values(study: Study) -> Iterator[tuple[str, Any]]:

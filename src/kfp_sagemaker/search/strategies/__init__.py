@@ -10,6 +10,7 @@ from kfp_sagemaker.search.study import Study
 from kfp_sagemaker.search.trial import Strategy, Trial
 
 _STRATEGIES: dict[str, Callable[[Study, Sequence[Trial]], Strategy]] = {
+    "bayes": partial(Sampling, picks=sampling.by_bayes),
     "tpe": partial(Sampling, picks=sampling.by_tpe),
     "random": Sampling,
     "grid": Sampling,

@@ -14,20 +14,26 @@ from cmaes import CMA  # type: ignore[import-untyped]
 from kfp_sagemaker.search.space import draw, numeric_domains
 from kfp_sagemaker.search.study import Study
 from kfp_sagemaker.search.traits import EvolutionSettings
-from kfp_sagemaker.search.trial import Proposal, Trial
+from kfp_sagemaker.search.trial import Proposal, Trial, best_trial
 
 _ASKS = 16
 
 
-def offspring(study: Study, trials: Sequence[Trial], random: Random) -> Iterator[Proposal]:
+def offspring(
+    study: Study, prior: Sequence[Trial], trials: Sequence[Trial], random: Random
+) -> Iterator[Proposal]:
     """Points of the current generation. Choices have no order to learn, so they are drawn at random."""
     numeric = numeric_domains(study.space)
     if not numeric:
         return
     settings = EvolutionSettings(**study.settings)
     size = max(2, len(numeric))  # The library needs two dimensions; a spare one does no harm.
+    start = np.full(size, 0.5)
+    if best := best_trial(prior, study.objective):
+        for index, (name, domain) in enumerate(numeric.items()):
+            start[index] = domain.position(best.parameters[name]) if name in best.parameters else 0.5
     optimiser = CMA(
-        mean=np.full(size, 0.5),
+        mean=start.clip(0, 1),
         sigma=settings.sigma,
         bounds=np.tile([0.0, 1.0], (size, 1)),
         population_size=settings.population,

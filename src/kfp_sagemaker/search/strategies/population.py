@@ -9,7 +9,8 @@ from random import Random
 from typing import Any
 
 from kfp_sagemaker.core.errors import ServiceError
-from kfp_sagemaker.search.space import Choice, Constant, Domain, Float, Parameters, is_number
+from kfp_sagemaker.search.conditions import active
+from kfp_sagemaker.search.space import Choice, Constant, Domain, Float, Parameters, draw, is_number
 from kfp_sagemaker.search.strategies.sampling import starting_point
 from kfp_sagemaker.search.study import Study
 from kfp_sagemaker.search.trial import Proposal, Trial, best_trial, seeded
@@ -22,6 +23,7 @@ class PopulationBasedTraining:
         self._study = study
         self._settings = study.population_settings
         self._planned = study.planned_trials
+        self._space = study.all_parameters
 
     def propose(self, trials: Sequence[Trial]) -> Proposal | None:
         size = self._settings.population
@@ -58,13 +60,9 @@ class PopulationBasedTraining:
         return best_trial([trial for trial in finished if trial.number // size == last], objective) or best
 
     def _first_parameters(self, member: int) -> Parameters:
-        mutations = self._settings.mutations
-        space = self._study.space | {
-            name: mutations[name] for name in sorted(mutations) if name not in self._study.space
-        }
-        point = starting_point(self._study, space, member)
-        for name, domain in mutations.items():
-            if isinstance(domain, Float) and is_number(point[name]):
+        point = starting_point(self._study, self._space, member)
+        for name, domain in self._settings.mutations.items():
+            if isinstance(domain, Float) and is_number(point.get(name)):
                 point[name] = float(point[name])
         return point
 
@@ -81,9 +79,12 @@ class PopulationBasedTraining:
 
     def _explore(self, parameters: Parameters, random: Random) -> Parameters:
         mutations = sorted(self._settings.mutations.items())
-        return parameters | {
-            name: self._perturb(domain, parameters[name], random) for name, domain in mutations
+        moved = {
+            name: self._perturb(d, parameters[name], random) for name, d in mutations if name in parameters
         }
+        # A switch that has moved may call for parameters that the donor did not have.
+        fresh = draw({name: d for name, d in self._space.items() if name not in parameters}, random)
+        return active(self._space, parameters | moved | fresh)
 
     def _perturb(self, domain: Domain, value: Any, random: Random) -> Any:
         if isinstance(domain, Constant) or random.random() < self._settings.resample_probability:

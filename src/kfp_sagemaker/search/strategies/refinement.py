@@ -1,4 +1,4 @@
-"""A local step that the default strategy takes on every third trial.
+"""A local step that the strategy `tpe` takes on every third trial.
 
 TPE finds a good region quickly and then homes in slowly, because its kernels have a minimum width.
 This fits a bowl to the trials nearest the best one, and tries where the bowl is lowest.
@@ -9,6 +9,7 @@ from random import Random
 
 import numpy as np
 
+from kfp_sagemaker.search.conditions import switches
 from kfp_sagemaker.search.space import Parameters, numeric_domains
 from kfp_sagemaker.search.study import Study
 from kfp_sagemaker.search.trial import Trial, best_trial
@@ -21,16 +22,20 @@ _TRIALS_PER_COEFFICIENT = 2
 
 def points_near_the_best(study: Study, history: Sequence[Trial], random: Random) -> Iterator[Parameters]:
     """Keeps the best trial's choices and moves its numbers. With too few results it yields nothing."""
-    numeric = numeric_domains(study.space)
-    best = best_trial(history, study.objective)
-    if best is None or not numeric or not all(d.holds(best.parameters[n]) for n, d in study.space.items()):
+    if (best := best_trial(history, study.objective)) is None:
         return
-    choices = [name for name, domain in study.space.items() if name not in numeric and domain.size != 1]
+    space = {name: domain for name, domain in study.space.items() if name in best.parameters}
+    numeric = {
+        name: each for name, each in numeric_domains(space).items() if name not in switches(study.space)
+    }
+    if not numeric or not all(domain.holds(best.parameters[name]) for name, domain in space.items()):
+        return
+    choices = [name for name, domain in space.items() if name not in numeric and domain.size != 1]
     alike = [
         trial
         for trial in history
         if trial.value is not None
-        and all(trial.parameters[name] == best.parameters[name] for name in choices)
+        and all(trial.parameters.get(name) == best.parameters[name] for name in choices)
     ]
     count = _TRIALS_PER_COEFFICIENT * (2 * len(numeric) + 1)
     alike = sorted(alike, key=lambda trial: study.objective.loss(trial.value))[: 5 * count]
@@ -51,7 +56,7 @@ def points_near_the_best(study: Study, history: Sequence[Trial], random: Random)
         moved = {name: domain.at(at) for (name, domain), at in zip(numeric.items(), place, strict=True)}
         yield {
             name: domain.at(0) if domain.size == 1 else best.parameters[name]
-            for name, domain in study.space.items()
+            for name, domain in space.items()
         } | moved
 
 

@@ -1,15 +1,17 @@
 """Strategies whose trials are independent of each other: each is one point of the space."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 from random import Random
 
 from kfp_sagemaker.core.errors import InputError
-from kfp_sagemaker.search.space import Parameters, Space, draw, grid_point
+from kfp_sagemaker.search.conditions import Grid, active
+from kfp_sagemaker.search.space import Choice, Parameters, Space, draw, grid_point
 from kfp_sagemaker.search.study import Study
-from kfp_sagemaker.search.traits import SurrogateSettings
+from kfp_sagemaker.search.traits import BayesSettings, TpeSettings
 from kfp_sagemaker.search.trial import Proposal, Trial, best_trial, seeded
 
 _ATTEMPTS_AT_A_NEW_POINT = 64
@@ -24,19 +26,22 @@ class Sampling:
 
     def __init__(self, study: Study, prior: Sequence[Trial], picks: Picks = lambda *_: iter(())) -> None:
         self._study, self._picks = study, picks
-        self._prior = [trial for trial in prior if _lies_in(study.space, trial)]
+        self._prior = [trial for trial in prior if lies_in(study.space, trial)]
+        self._planned = study.planned_trials
+        self._grid = Grid(study.space) if study.traits.covers_grid else None
 
     def propose(self, trials: Sequence[Trial]) -> Proposal | None:
         study, number = self._study, len(trials)
-        if number >= study.planned_trials:
+        if number >= self._planned:
             return None
-        if study.traits.covers_grid:
-            return Proposal(grid_point(study.space, number))
+        if self._grid:
+            return Proposal(self._grid.point(number))
         if number < len(study.settings.get("initial", ())) or study.settings.get("grid"):
             return Proposal(starting_point(study, study.space, number))
         # A point is paid for twice only when the space has next to nothing else left.
         tried = [trial.parameters for trial in (*self._prior, *trials)]
         for candidate in islice(self._candidates(trials), _ATTEMPTS_AT_A_NEW_POINT):
+            candidate = replace(candidate, parameters=active(study.space, candidate.parameters))
             if candidate.parameters not in tried:
                 break
         return candidate
@@ -53,26 +58,45 @@ class Sampling:
             yield Proposal(draw(self._study.space, random))
 
 
-def by_sobol(study: Study, _: Sequence[Trial], trials: Sequence[Trial], __: Random) -> Iterator[Proposal]:
+def by_bayes(
+    study: Study, prior: Sequence[Trial], trials: Sequence[Trial], random: Random
+) -> Iterator[Proposal]:
+    history, startup = [*prior, *trials], BayesSettings(**study.settings).startup_trials
+    if not history:
+        # People put a range around a value that they believe in.
+        middle = {name: d.at(0.5) for name, d in study.space.items() if not isinstance(d, Choice)}
+        yield Proposal(draw(study.space, random) | middle)
+    elif len(history) < startup:
+        yield Proposal(_latin_point(study, len(history) - 1, startup - 1))
+    else:
+        from kfp_sagemaker.search.strategies.bayes import promising_points
+
+        yield from map(Proposal, promising_points(study, history, random))
+        yield from by_sobol(study, prior, trials, random)
+
+
+def by_sobol(study: Study, prior: Sequence[Trial], trials: Sequence[Trial], _: Random) -> Iterator[Proposal]:
     from scipy.stats import qmc
 
     sequence = qmc.Sobol(len(study.space), seed=study.seed)
-    if trials:
-        sequence.fast_forward(len(trials))
+    if prior or trials:
+        sequence.fast_forward(len(prior) + len(trials))
     places = zip(study.space.items(), sequence.random(1)[0].tolist(), strict=True)
     yield Proposal({name: domain.at(at) for (name, domain), at in places})
 
 
-def by_cmaes(study: Study, _: Sequence[Trial], trials: Sequence[Trial], random: Random) -> Iterator[Proposal]:
+def by_cmaes(
+    study: Study, prior: Sequence[Trial], trials: Sequence[Trial], random: Random
+) -> Iterator[Proposal]:
     from kfp_sagemaker.search.strategies.evolution import offspring
 
-    return offspring(study, trials, random)
+    return offspring(study, prior, trials, random)
 
 
 def _by_model(
     study: Study, prior: Sequence[Trial], trials: Sequence[Trial], random: Random, gaussian: bool
 ) -> Iterator[Proposal]:
-    history, startup = [*prior, *trials], SurrogateSettings(**study.settings).startup_trials
+    history, startup = [*prior, *trials], TpeSettings(**study.settings).startup_trials
     if len(history) < startup:
         yield Proposal(_latin_point(study, len(trials), startup))
     elif sum(trial.value is not None for trial in history) >= startup / 2:
@@ -84,12 +108,19 @@ def _by_model(
         yield from map(Proposal, promising_points(study, history, random, gaussian))
 
 
-by_tpe = partial(_by_model, gaussian=False)
+def by_tpe(
+    study: Study, prior: Sequence[Trial], trials: Sequence[Trial], random: Random
+) -> Iterator[Proposal]:
+    if not study.settings.get("plain"):
+        return _by_model(study, prior, trials, random, gaussian=False)
+    from kfp_sagemaker.search.strategies.surrogate import plain_tpe_points
+
+    return map(Proposal, plain_tpe_points(study, [*prior, *trials], random))
 
 
 def gaussian_process(study: Study, prior: Sequence[Trial]) -> Sampling:
     if find_spec("torch") is None:
-        raise InputError("The strategy 'gp' needs PyTorch. Install kfp-sagemaker[torch], or use 'tpe'.")
+        raise InputError("The strategy 'gp' needs PyTorch. Install kfp-sagemaker[torch], or use 'bayes'.")
     return Sampling(study, prior, partial(_by_model, gaussian=True))
 
 
@@ -98,13 +129,14 @@ def starting_point(study: Study, space: Space, number: int) -> Parameters:
     initial = study.settings.get("initial", [])
     crossed = {name: space[name] for name in study.settings.get("grid", [])}
     fixed = initial[number] if number < len(initial) else grid_point(crossed, number - len(initial))
-    return draw(space, seeded(study.seed, number)) | fixed
+    return active(space, draw(space, seeded(study.seed, number)) | fixed)
 
 
-def _lies_in(space: Space, trial: Trial) -> bool:
+def lies_in(space: Space, trial: Trial) -> bool:
+    point = trial.parameters
     return all(
-        name in trial.parameters and (domain.size == 1 or domain.holds(trial.parameters[name]))
-        for name, domain in space.items()
+        name in point and (space[name].size == 1 or space[name].holds(point[name]))
+        for name in active(space, {name: point.get(name) for name in space})
     )
 
 

@@ -1,0 +1,80 @@
+"""What a search takes from journals that exist: the strategy that began it, and trials to start from."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kfp_sagemaker.aws.client.session import Aws, AwsError
+from kfp_sagemaker.core.errors import InputError
+from kfp_sagemaker.search.conditions import active
+from kfp_sagemaker.search.folder import SearchFolder
+from kfp_sagemaker.search.identity import FORMER_DEFAULT, identity_of
+from kfp_sagemaker.search.journal import Journal
+from kfp_sagemaker.search.strategies.sampling import lies_in
+from kfp_sagemaker.search.study import Study
+from kfp_sagemaker.search.trial import Proposal, Trial
+
+log = logging.getLogger(__name__)
+
+
+def as_begun(study: Study, aws: Aws, uri: str) -> Study:
+    """A study that leaves the strategy open keeps the one with which its journal was begun."""
+    journal = Journal(SearchFolder(aws, uri))
+    try:
+        if study.names_its_strategy or not journal.exists():
+            return study
+    except AwsError as error:
+        if not error.denied:
+            raise
+        return study  # Opening the journal says which rights are missing.
+    if journal.was_begun_with("strategy", FORMER_DEFAULT):
+        return study.model_copy(update={"strategy": FORMER_DEFAULT})
+    return study
+
+
+def warm_start_trials(study: Study, aws: Aws, uris: Sequence[str]) -> list[Trial]:
+    """The trials of the searches in these folders, as points of `study` with a value of its objective."""
+    return [trial for uri in uris for trial in _usable_trials(study, Journal(SearchFolder(aws, uri)), uri)]
+
+
+def _usable_trials(study: Study, journal: Journal, uri: str) -> list[Trial]:
+    try:
+        if not journal.exists():
+            raise InputError(
+                f"warm_start: there is no search in {uri}. Give the job_name of one under the same "
+                "model_artifact_path, or the S3 folder that holds its journal/."
+            )
+        trials = journal.trials()
+        same_objective = journal.was_begun_with("objective", identity_of(study.objective))
+    except AwsError as error:
+        if not error.denied:
+            raise
+        raise InputError(f"warm_start: {error}\nAllow the step to list and read {uri}.") from None
+    metric = str(study.objective.metric)
+    # The value of a trial that went on from a checkpoint is not that of its parameters alone.
+    finished = [trial for trial in trials if trial.value is not None and trial.proposal.parent is None]
+    valued = [t if same_objective else replace(t, value=t.metrics.get(metric)) for t in finished]
+    valued = [trial for trial in valued if trial.value is not None]
+    if not valued:
+        raise InputError(
+            f"warm_start: none of the {len(trials)} trials in {uri} ended with a value of {metric}. "
+            "Name a search that measured it, or leave warm_start out."
+        )
+    usable = [trial for each in valued if lies_in(study.space, trial := _in_terms_of(study, each))]
+    if not usable:
+        missing = [n for n, d in study.space.items() if not d.when and n not in valued[0].parameters]
+        missing = [name for name in missing if study.space[name].size != 1]
+        cause = f"they lack {', '.join(missing)}" if missing else "their values are outside its ranges"
+        raise InputError(
+            f"warm_start: no trial in {uri} lies in this study's space, since {cause}. "
+            "Change the space, or leave warm_start out."
+        )
+    log.info("The search starts from %d of the %d trials in %s.", len(usable), len(trials), uri)
+    return usable
+
+
+def _in_terms_of(study: Study, trial: Trial) -> Trial:
+    """With this study's constants, and without the parameters that it does not have."""
+    point = {name: value for name, value in trial.parameters.items() if name in study.space}
+    point |= {name: domain.at(0) for name, domain in study.space.items() if domain.size == 1}
+    return replace(trial, proposal=Proposal(active(study.space, point)))
