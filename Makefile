@@ -19,7 +19,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 	$(BIN)/kfp-sagemaker manifests --check
 
-benchmarks: .venv/has-ci .venv/has-torch
+benchmarks: .venv/has-benchmarks .venv/has-torch
 	$(BIN)/python benchmarks/run_all.py
 
 # What Optuna's databases and the SageMaker SDK's remote jobs need. No operation uses either.
