@@ -1,90 +1,107 @@
-"""The EnvelopeNet paper's controls on 8x8 digits: does pruning the weakest branches build the better network?
+"""The EnvelopeNet paper's controls: does pruning the weakest branches build the better network?
 
 Runs the construction and the sample program's training in this process. It has no target: it reports.
 """
 
 import random
 import statistics
-import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from dataclasses import replace
 
+import mnist_1d  # It puts the sample programs on the path.
+
+# isort: split
 import torch
+from common.classifier import Classifier, evaluate
+from envelopenet.network import EnvelopeNet
+from envelopenet.training import Recipe, train
 from measure import Figure, report
+from paired import accuracy_figures
 
 from kfp_sagemaker.search.envelopenet.architecture import Architecture
 from kfp_sagemaker.search.envelopenet.construction import restructure, starting_architecture
 from kfp_sagemaker.search.envelopenet.statistics import Statistics
 from kfp_sagemaker.search.envelopenet.study import ConstructionSettings
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "containers"))
-
-from common.classifier import Classifier, evaluate
-from common.image_data import Dataset, load_dataset
-from envelopenet.training import Recipe, train
-
-SEEDS = range(5)
-SETTINGS = ConstructionSettings(
-    layers_per_stage=(2, 2),
-    outputs=(12, 24),
-    max_filter_prune=4,
-    iterations=3,
-    steps=60,
-    final_steps=300,
-    batch_size=32,
-)
+SEEDS = range(10)
+ITERATIONS, STEPS, FINAL_STEPS = 2, 60, 360
+SETTINGS = ConstructionSettings(layers_per_stage=(1, 1), outputs=(24, 48), max_filter_prune=3)
+CLASSES = 10
 
 # The construction removes the lowest values, so each control is another reading of the same energies.
 Ranking = Callable[[Mapping[str, float], random.Random], Mapping[str, float]]
 RANKINGS: dict[str, Ranking] = {
-    "constructed: weakest branches pruned": lambda energy, _: energy,
+    "weakest branches pruned": lambda energy, _: energy,
     "random branches pruned": lambda energy, generator: {key: generator.random() for key in energy},
     "strongest branches pruned": lambda energy, _: {key: -value for key, value in energy.items()},
 }
 
 
-def trained(
-    architecture: Architecture, data: Dataset, steps: int, seed: int
-) -> tuple[Classifier, Statistics]:
+def trained(architecture: Architecture, steps: int, seed: int) -> tuple[Classifier, Statistics]:
     recipe = Recipe(steps=steps, batch_size=SETTINGS.batch_size, learning_rate=0.1, anneal=True, seed=seed)
-    model, measured = train(architecture.document(), data.training, data.classes, recipe, log=lambda _: None)
+    images = mnist_1d.data_and_test()[0].training
+    model, measured = train(architecture.document(), images, CLASSES, recipe, log=lambda _: None)
     return model, Statistics(**measured)
 
 
-def constructed(ranking: Ranking, data: Dataset, seed: int) -> Architecture:
-    generator = random.Random(seed)
-    architecture = starting_architecture(SETTINGS)
-    for _ in range(SETTINGS.iterations):
-        _, measured = trained(architecture, data, SETTINGS.steps, seed)
+def constructed(ranking: Ranking, seed: int) -> Architecture:
+    generator, architecture = random.Random(seed), starting_architecture(SETTINGS)
+    for _ in range(ITERATIONS):
+        _, measured = trained(architecture, STEPS, seed)
         ranked = Statistics(ranking(measured.mean_sss, generator), measured.skip_weights)
         architecture = restructure(architecture, ranked, SETTINGS)
     return architecture
 
 
-def figure(name: str, architectures: Mapping[int, Architecture], data: Dataset) -> Figure:
-    steps = SETTINGS.steps_of(SETTINGS.trial_count - 1)
-    scores = [
-        evaluate(trained(built, data, steps, seed)[0], data.validation)
-        for seed, built in architectures.items()
-    ]
-    losses, accuracies = [loss for loss, _ in scores], [100 * accuracy for _, accuracy in scores]
-    sizes = [built.parameter_count(data.training.shape[2], data.classes) for built in architectures.values()]
-    return Figure(
-        f"{name}, depths {architectures[SEEDS[0]].depths}",
-        f"accuracy {statistics.mean(accuracies):.2f} ± {statistics.stdev(accuracies):.2f}% "
-        f"({min(accuracies):.2f} to {max(accuracies):.2f}); "
-        f"loss {statistics.mean(losses):.3f} ± {statistics.stdev(losses):.3f}; "
-        f"{statistics.mean(sizes):,.0f} parameters ({min(sizes):,} to {max(sizes):,})",
-    )
+def size(architecture: Architecture) -> int:
+    """The parameters that take part. On an image one pixel high, that is one row of each kernel."""
+    network = EnvelopeNet(architecture.document(), 1, CLASSES)
+    return sum(p.numel() // (p.shape[2] if p.dim() == 4 else 1) for p in network.parameters())
+
+
+def resized(architecture: Architecture, wanted: int) -> Architecture:
+    """With each stage up to a third wider or narrower, to come nearest to the wanted size."""
+
+    def with_widths(*widths: int) -> Architecture:
+        stages = zip(architecture.stages, widths, strict=True)
+        return Architecture(tuple(tuple(replace(layer, width=w) for layer in stage) for stage, w in stages))
+
+    choices = (with_widths(first, 2 * first + extra) for first in range(16, 33) for extra in range(-3, 4))
+    return min(choices, key=lambda choice: abs(size(choice) - wanted))
+
+
+def networks(seed: int) -> dict[str, tuple[Architecture, int]]:
+    """Each with its training steps. One that needs no construction gets those steps too."""
+    built = {name: (constructed(ranking, seed), FINAL_STEPS) for name, ranking in RANKINGS.items()}
+    depths = tuple(depth + ITERATIONS for depth in SETTINGS.layers_per_stage)
+    whole = starting_architecture(SETTINGS.model_copy(update={"layers_per_stage": depths}))
+    built["no branch pruned"] = whole, FINAL_STEPS + ITERATIONS * STEPS
+    first, *controls = built
+    return built | {
+        name: (resized(built[name][0], size(built[first][0])), built[name][1]) for name in controls
+    }
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    data = load_dataset({})
-    figures = [figure("starting network", dict.fromkeys(SEEDS, starting_architecture(SETTINGS)), data)]
-    for name, ranking in RANKINGS.items():
-        figures.append(figure(name, {seed: constructed(ranking, data, seed) for seed in SEEDS}, data))
-    report(f"EnvelopeNet controls: mean ± standard deviation over {len(SEEDS)} seeds", figures)
+    accuracies: dict[str, list[float]] = {}
+    sizes = []
+    for seed in SEEDS:
+        built = networks(seed)
+        sizes.append([size(architecture) for architecture, _ in built.values()])
+        for name, (architecture, steps) in built.items():
+            model, _ = trained(architecture, steps, seed)
+            accuracies.setdefault(name, []).append(evaluate(model, mnist_1d.data_and_test()[1])[1])
+    gap = max(abs(each / row[0] - 1) for row in sizes for each in row)
+    report(
+        f"EnvelopeNet's test accuracy on MNIST-1D over {len(SEEDS)} seeds",
+        [
+            *accuracy_figures(accuracies),
+            Figure(
+                "parameters", f"{statistics.mean(row[0] for row in sizes):,.0f}, controls within {gap:.1%}"
+            ),
+        ],
+    )
 
 
 if __name__ == "__main__":

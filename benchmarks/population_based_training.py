@@ -1,104 +1,72 @@
-"""Population based training against random search on the image classifier, at equal budgets.
+"""Population based training against random search and Ray Tune's PBT. It has no target: it reports.
 
-Runs the strategy and the sample program's training in this process. It has no target: it reports.
+Each trains the same starting points for the same number of epochs, and picks its winner by validation loss.
 """
 
-import math
-import statistics
+import json
+import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import population_task as task
 import torch
-from measure import Figure, report
+from measure import report
+from paired import accuracy_figures
 
 from kfp_sagemaker.search.strategies import make_strategy
-from kfp_sagemaker.search.study import Study, parse_study
+from kfp_sagemaker.search.study import Study
 from kfp_sagemaker.search.trial import Trial
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "containers"))
 
-from common.classifier import evaluate
-from common.hyperparameters import Hyperparameters
-from common.image_data import Dataset, Images, digits
-from image_classifier.configuration import read_design, read_recipe
-from image_classifier.training import Trainer, load_model
-
-SEEDS = range(10)
-POPULATION, GENERATIONS, INTERVAL = 8, 6, 2
-SPACE = {
-    "lr": {"type": "float", "low": 1e-4, "high": 1.0, "log": True},
-    "mm": {"type": "float", "low": 0.5, "high": 0.99},
-    "wD": {"type": "float", "low": 1e-6, "high": 1e-2, "log": True},
-    "batch_size": {"type": "choice", "values": [32, 64, 128]},
-}
+def pbt(seed: int) -> Study:
+    sizes = {"population": task.POPULATION, "generations": task.GENERATIONS, "interval": task.INTERVAL}
+    settings = {**sizes, "mutations": task.SPACE, "initial": task.starting_points(seed)}
+    return task.study_of(seed, strategy="pbt", settings=settings)
 
 
-def studies(seed: int) -> dict[str, Study]:
-    """Both train the same 8 random starting points for 12 epochs each."""
-    common = {"seed": seed, "objective": {"metric": "loss", "direction": "minimize"}, "space": SPACE}
-    settings = {
-        "population": POPULATION,
-        "generations": GENERATIONS,
-        "interval": INTERVAL,
-        "mutations": SPACE,
-    }
-    return {
-        "population based training": parse_study({**common, "strategy": "pbt", "settings": settings}),
-        "random search": parse_study({**common, "strategy": "random", "max_trials": POPULATION}),
-    }
+def random_search(seed: int) -> Study:
+    settings = {"initial": task.starting_points(seed)}
+    return task.study_of(seed, strategy="random", max_trials=task.POPULATION, settings=settings)
 
 
-def winner_score(study: Study, data: Dataset, test: Images, folder: Path) -> tuple[float, float]:
-    """Runs a search on the validation loss, and returns its winner's loss and accuracy on the test images."""
-    strategy = make_strategy(study)
-    trials: list[Trial] = []
+def winner_accuracy(study: Study, folder: Path) -> float:
+    strategy, trials, trainers = make_strategy(study), [], []
     while proposal := strategy.propose(trials):
-        fixed = {"network": "inception", "seed": study.seed, "epochs": GENERATIONS * INTERVAL}
-        given = Hyperparameters(fixed | proposal.parameters)
-        trainer = Trainer(read_design(given), read_recipe(given), data)
+        trainers.append(trainer := task.new_trainer(proposal.parameters, study.seed))
         if proposal.parent is not None:
             trainer.restore(folder / f"{proposal.parent}.pt")
-        while trainer.epoch < given.whole("epochs", 0):
-            trainer.train_epoch()
+        loss = task.train_to(trainer, proposal.parameters.get("epochs", task.GENERATIONS * task.INTERVAL))
         trainer.save(folder / f"{len(trials)}.pt")
-        loss, _ = evaluate(trainer.model, data.validation)
-        value = loss if math.isfinite(loss) else None
-        trials.append(Trial(len(trials), proposal, "completed", value, saved_checkpoint=True))
+        trials.append(Trial(len(trials), proposal, "completed", loss, saved_checkpoint=True))
     winner = strategy.result(trials)
     assert winner is not None
-    return evaluate(load_model(folder / f"{winner.number}.pt"), test)
+    return task.test_accuracy(trainers[winner.number])
 
 
-def figure(name: str, scores: list[tuple[float, float]]) -> Figure:
-    losses, accuracies = [loss for loss, _ in scores], [100 * accuracy for _, accuracy in scores]
-    return Figure(
-        name,
-        f"test accuracy {statistics.mean(accuracies):.2f} ± {statistics.stdev(accuracies):.2f}% "
-        f"({min(accuracies):.2f} to {max(accuracies):.2f}); "
-        f"test loss {statistics.mean(losses):.3f} ± {statistics.stdev(losses):.3f}",
+def by_ray(folder: Path) -> list[float]:
+    program = "import sys, population_by_ray; population_by_ray.write_accuracies(sys.argv[1])"
+    no_network = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
+    path = os.pathsep.join([str(Path(__file__).resolve().parent), *sys.path])
+    subprocess.run(
+        [*no_network, sys.executable, "-c", program, folder / "ray.json"],
+        env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": path},
+        stdout=sys.stderr,
+        check=True,
     )
+    return json.loads((folder / "ray.json").read_text())
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    rest, test = digits().split(0.2)
-    data = Dataset(*rest.split(0.25))
-    scores: dict[str, list[tuple[float, float]]] = {}
     with tempfile.TemporaryDirectory() as folder:
-        for seed in SEEDS:
-            for name, study in studies(seed).items():
-                scores.setdefault(name, []).append(winner_score(study, data, test, Path(folder)))
-    wins = sum(pbt[0] < random[0] for pbt, random in zip(*scores.values(), strict=True))
-    report(
-        f"Population based training against random search: mean ± standard deviation over {len(SEEDS)} seeds",
-        [
-            *(figure(name, scored) for name, scored in scores.items()),
-            Figure(
-                "seeds in which population based training has the lower test loss", f"{wins} of {len(SEEDS)}"
-            ),
-        ],
-    )
+        rays = by_ray(Path(folder))
+        ours, random = (
+            [winner_accuracy(s(seed), Path(folder)) for seed in task.SEEDS] for s in (pbt, random_search)
+        )
+    accuracies = {"population based training": ours, "random search": random, "Ray Tune's PBT": rays}
+    report(f"Test accuracy on MNIST-1D over {len(task.SEEDS)} seeds", list(accuracy_figures(accuracies)))
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def _losses(study: Study, finished: Sequence[Trial]) -> np.ndarray:
     known = losses[np.isfinite(losses)]
     if len(set(known)) < 2:  # Then all that there is to learn is where trials fail.
         return np.isinf(losses).astype(float)
-    return losses.clip(max=known.max())
+    return np.asarray(losses.clip(max=known.max()))
 
 
 def _climb(

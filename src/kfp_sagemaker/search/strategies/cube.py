@@ -76,7 +76,7 @@ class Cube:
 
 
 def _indices(positions: np.ndarray, size: int) -> np.ndarray:
-    return (positions * size).astype(int).clip(max=size - 1)
+    return np.asarray(positions * size, dtype=int).clip(max=size - 1)
 
 
 def _has_order(domain: Domain) -> bool:
@@ -86,7 +86,7 @@ def _has_order(domain: Domain) -> bool:
 def _in_order(domain: Domain) -> Domain:
     """Listed numbers, such as batch sizes, are mostly most alike to their neighbours."""
     if isinstance(domain, Choice) and _has_order(domain):
-        return domain.model_copy(update={"values": sorted(domain.values)})  # type: ignore[type-var]
+        return domain.model_copy(update={"values": sorted(domain.values)})
     return domain
 
 
