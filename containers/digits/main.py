@@ -21,11 +21,28 @@ def read_rows(folder: Path) -> np.ndarray:
     return np.vstack([np.loadtxt(file, delimiter=",", ndmin=2) for file in sorted(folder.rglob("*.csv"))])
 
 
+def own_rows() -> np.ndarray:
+    from sklearn.datasets import load_digits
+
+    print("The job has no input, so it uses scikit-learn's copy of the UCI digits.")
+    images, labels = load_digits(return_X_y=True)
+    return np.column_stack([labels, images])
+
+
+def split(rows: np.ndarray) -> list[np.ndarray]:
+    rows = np.random.default_rng(0).permutation(np.unique(rows, axis=0))
+    return np.split(rows, [int(0.8 * len(rows))])
+
+
+def has_folders(parent: Path) -> bool:
+    return any(path.is_dir() for path in parent.glob("*"))
+
+
 def prepare() -> None:
     """As a processing job: drops repeated images, and splits the rest for training and validation."""
     processing = contract.BASE / "processing"
-    rows = np.random.default_rng(0).permutation(np.unique(read_rows(processing / "input" / "raw"), axis=0))
-    for name, part in zip(("train", "validation"), np.split(rows, [int(0.8 * len(rows))]), strict=True):
+    rows = read_rows(processing / "input" / "raw") if has_folders(processing / "input") else own_rows()
+    for name, part in zip(("train", "validation"), split(rows), strict=True):
         np.savetxt(processing / "output" / name / "digits.csv", part, fmt="%d", delimiter=",")
         print(f"{name}: {len(part)} images")
 
@@ -34,7 +51,10 @@ def train() -> None:
     from sklearn.neural_network import MLPClassifier
 
     settings = contract.hyperparameters()
-    training, validation = read_rows(contract.channel("train")), read_rows(contract.channel("validation"))
+    if has_folders(contract.channel("train").parent):
+        training, validation = read_rows(contract.channel("train")), read_rows(contract.channel("validation"))
+    else:
+        training, validation = split(own_rows())
     checkpoint = contract.CHECKPOINTS / "model.pickle"
     if checkpoint.exists():
         model = pickle.loads(checkpoint.read_bytes())

@@ -83,48 +83,89 @@ def train(
 ) -> PipelineTask:
     """Runs a SageMaker training job, shows its log, and outputs the model's location.
 
+    Example:
+        components.train(
+            image="kfp-sagemaker-digits",
+            role="arn:aws:iam::123456789012:role/local",
+            instance_type="ml.m5.large",
+            job_name="digits",
+            hyperparameters={"epochs": 10},
+            metric_definitions={"accuracy": "name=value"},
+            model_artifact_path="s3://sagemaker-local/models",
+        )
+
     Args:
-        model_artifact_path: The S3 folder under which the job puts its model.
-        role: The ARN of the IAM role that the job acts as.
-        checkpoint_prefix: An S3 folder in which this step gets a checkpoint folder of its own, shared
-            by all its attempts. `./NAME` lies in `model_artifact_path`.
-        hyperparameters: A map. Text is sent as it is, and any other value as JSON.
-        container_entrypoint: Replaces the image's entrypoint.
-        container_arguments: Replaces the argument `train`.
-        keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
-            billed. 0 is none.
-        tensorboard_output_path: The S3 folder for what is written to /opt/ml/output/tensorboard.
-        debug_hook_config: The API's DebugHookConfig. AWS has closed Debugger to new customers.
-        debug_rule_config: The API's debugger rules. The step waits for them; one in error fails it. AWS
-            has closed Debugger to new customers.
         image: The training image. Or give `framework` or `algorithm_name`.
-        algorithm_name: A built-in algorithm, such as `xgboost`, or an algorithm resource.
-        framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
-        framework_version: The version of `framework`, or of a built-in algorithm.
-        py_version: The framework image's Python, such as `py311`, where it has several.
-        entry_point: Script mode: the script to run, as a path within `source_dir`.
-        source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
-        distribution: Script mode: `torchrun` starts the script once per GPU on every instance. One of
-            torchrun.
-        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
+        role: The ARN of the IAM role that the job acts as.
+        instance_type: The instance type.
+        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
+        hyperparameters: A map. Text is sent as it is, and any other value as JSON.
         metric_definitions: A map from metric name to a regex whose first group is the value; the API's
             list; or a preset.
+        model_artifact_path: The S3 folder under which the job puts its model.
+        framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
+        framework_version: The version of `framework`, or of a built-in algorithm.
+        source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
+        entry_point: Script mode: the script to run, as a path within `source_dir`.
+        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
+        container_entrypoint: Replaces the image's entrypoint.
+        container_arguments: Replaces the argument `train`.
+        algorithm_name: A built-in algorithm, such as `xgboost`, or an algorithm resource.
+        py_version: The framework image's Python, such as `py311`, where it has several.
+        distribution: Script mode: `torchrun` starts the script once per GPU on every instance. One of
+            torchrun.
+        environment: Environment variables. Anyone who may describe the job sees them.
+        tensorboard_output_path: The S3 folder for what is written to /opt/ml/output/tensorboard.
         sample_log: Lines of the program's log, on which `metric_definitions` must work before a job
             starts.
-        environment: Environment variables. Anyone who may describe the job sees them.
         training_input_mode: How channels reach the program. One of File, FastFile, Pipe.
-        instance_type: The instance type.
+        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
+            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
+            ACCOUNT.
+        keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
+            billed. 0 is none.
         instance_count: The number of instances.
         volume_size: Each instance's disk, in GB.
-        max_run_time: Seconds after which a job is stopped, which fails it.
+        checkpoint_prefix: An S3 folder in which this step gets a checkpoint folder of its own, shared
+            by all its attempts. `./NAME` lies in `model_artifact_path`.
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
         checkpoint_config: Where checkpoints are kept: an S3 URI, or a map of `S3Uri` and `LocalPath`.
+        max_run_time: Seconds after which a job is stopped, which fails it.
+        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         max_retry_attempts: How often SageMaker restarts a job after an internal error. 0 is never.
+        capacity_retries: How often to start again when AWS has no capacity.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        reuse: Take over a completed job of any run that had the same request, code and input objects.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
         network_isolation: Cut the program off from the network, S3 included. Channels still work.
         traffic_encryption: Encrypt the traffic between instances.
         resource_encryption_key: The KMS key for the disks.
         output_encryption_key: The KMS key for the output in S3.
+        vpc_security_group_ids: Security group ids, separated by commas.
+        vpc_subnets: Subnet ids, separated by commas.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
+        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
+        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
+        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
+        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
+        debug_hook_config: The API's DebugHookConfig. AWS has closed Debugger to new customers.
+        debug_rule_config: The API's debugger rules. The step waits for them; one in error fails it. AWS
+            has closed Debugger to new customers.
         data_location_1: Replaces the S3 URI of channel number 1 in `channels`.
         data_location_2: Replaces the S3 URI of channel number 2 in `channels`.
         data_location_3: Replaces the S3 URI of channel number 3 in `channels`.
@@ -133,36 +174,6 @@ def train(
         data_location_6: Replaces the S3 URI of channel number 6 in `channels`.
         data_location_7: Replaces the S3 URI of channel number 7 in `channels`.
         data_location_8: Replaces the S3 URI of channel number 8 in `channels`.
-        vpc_security_group_ids: Security group ids, separated by commas.
-        vpc_subnets: Subnet ids, separated by commas.
-        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
-        capacity_retries: How often to start again when AWS has no capacity.
-        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
-        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
-            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
-            ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
-        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
-        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
-        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
-        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
-        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
-        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
-        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
-        reuse: Take over a completed job of any run that had the same request, code and input objects.
 
     Outputs:
         model_artifact_url: The S3 URI of the model.
@@ -258,59 +269,103 @@ def hyperparameter_tuning(
 ) -> PipelineTask:
     """Runs a managed tuning job, and outputs the best trial's hyperparameters and model.
 
+    Example:
+        components.hyperparameter_tuning(
+            image="kfp-sagemaker-digits",
+            role="arn:aws:iam::123456789012:role/local",
+            instance_type="ml.m5.large",
+            metric_definitions={"accuracy": "name=value"},
+            metric_name="accuracy",
+            metric_type="Maximize",
+            integer_parameters={"epochs": [2, 10]},
+            max_num_jobs=2,
+            max_parallel_jobs=2,
+            output_location="s3://sagemaker-local/models",
+        )
+
     Args:
+        image: The training image. Or give `framework` or `algorithm_name`.
+        role: The ARN of the IAM role that the job acts as.
+        instance_type: The instance type.
+        metric_definitions: A map from metric name to a regex whose first group is the value; the API's
+            list; or a preset.
         metric_name: The objective. A trial scores its last value.
         metric_type: Its direction. One of Maximize, Minimize.
-        output_location: The S3 folder under which the trials put their models.
-        max_parallel_jobs: How many trials run at once.
-        role: The ARN of the IAM role that the job acts as.
-        model_artifact_path: `output_location`, by its name in `train`.
-        max_num_jobs: The number of trials. Only Grid may leave it at 0.
-        strategy: How trials are chosen. One of Bayesian, Random, Grid, Hyperband.
-        static_parameters: The hyperparameters that every trial shares, as a map.
-        hyperparameters: `static_parameters`, by its name in `train`.
         integer_parameters: Integer ranges: `{"layers": [1, 4]}`, or the API's list.
+        max_num_jobs: The number of trials. Only Grid may leave it at 0.
+        max_parallel_jobs: How many trials run at once.
+        output_location: The S3 folder under which the trials put their models.
         continuous_parameters: Continuous ranges: `{"lr": [0.0001, 0.1, "Logarithmic"]}`, or the API's
             list.
         categorical_parameters: Choices: `{"optimizer": ["adam", "sgd"]}`, or the API's list.
+        static_parameters: The hyperparameters that every trial shares, as a map.
+        framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
+        framework_version: The version of `framework`, or of a built-in algorithm.
+        source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
+        entry_point: Script mode: the script to run, as a path within `source_dir`.
+        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
+        strategy: How trials are chosen. One of Bayesian, Random, Grid, Hyperband.
         early_stopping_type: Auto stops trials that do worse than the median. One of Off, Auto.
         min_resource: For Hyperband: the epochs that every trial gets. 0 is unset.
         max_resource: For Hyperband: the most epochs of a trial. 0 takes the static `epochs`.
         random_seed: Makes runs more alike. -1 is unset.
         completion_criteria: Ends tuning early, in the API's form: `{"TargetObjectiveMetricValue":
             0.99}`.
-        max_tuning_time: Seconds after which no more trials run. 0 is unset.
         warm_start_type: How to learn from `parent_hpo_jobs`. One of IdenticalDataAndAlgorithm,
             TransferLearning.
         parent_hpo_jobs: Earlier tuning jobs to learn from, separated by commas.
-        image: The training image. Or give `framework` or `algorithm_name`.
+        hyperparameters: `static_parameters`, by its name in `train`.
         algorithm_name: A built-in algorithm, such as `xgboost`, or an algorithm resource.
-        framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
-        framework_version: The version of `framework`, or of a built-in algorithm.
         py_version: The framework image's Python, such as `py311`, where it has several.
-        entry_point: Script mode: the script to run, as a path within `source_dir`.
-        source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
         distribution: Script mode: `torchrun` starts the script once per GPU on every instance. One of
             torchrun.
-        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
-        metric_definitions: A map from metric name to a regex whose first group is the value; the API's
-            list; or a preset.
+        environment: Environment variables. Anyone who may describe the job sees them.
+        model_artifact_path: `output_location`, by its name in `train`.
         sample_log: Lines of the program's log, on which `metric_definitions` must work before a job
             starts.
-        environment: Environment variables. Anyone who may describe the job sees them.
         training_input_mode: How channels reach the program. One of File, FastFile, Pipe.
-        instance_type: The instance type.
+        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
+            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
+            ACCOUNT.
         instance_count: The number of instances.
         volume_size: Each instance's disk, in GB.
-        max_run_time: Seconds after which a job is stopped, which fails it.
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
         checkpoint_config: Where checkpoints are kept: an S3 URI, or a map of `S3Uri` and `LocalPath`.
+        max_tuning_time: Seconds after which no more trials run. 0 is unset.
+        max_run_time: Seconds after which a job is stopped, which fails it.
+        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         max_retry_attempts: How often SageMaker restarts a job after an internal error. 0 is never.
+        capacity_retries: How often to start again when AWS has no capacity.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        reuse: Take over a completed job of any run that had the same request, code and input objects.
+        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
         network_isolation: Cut the program off from the network, S3 included. Channels still work.
         traffic_encryption: Encrypt the traffic between instances.
         resource_encryption_key: The KMS key for the disks.
         output_encryption_key: The KMS key for the output in S3.
+        vpc_security_group_ids: Security group ids, separated by commas.
+        vpc_subnets: Subnet ids, separated by commas.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
+        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
+        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
+        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
+        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
         data_location_1: Replaces the S3 URI of channel number 1 in `channels`.
         data_location_2: Replaces the S3 URI of channel number 2 in `channels`.
         data_location_3: Replaces the S3 URI of channel number 3 in `channels`.
@@ -319,36 +374,6 @@ def hyperparameter_tuning(
         data_location_6: Replaces the S3 URI of channel number 6 in `channels`.
         data_location_7: Replaces the S3 URI of channel number 7 in `channels`.
         data_location_8: Replaces the S3 URI of channel number 8 in `channels`.
-        vpc_security_group_ids: Security group ids, separated by commas.
-        vpc_subnets: Subnet ids, separated by commas.
-        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
-        capacity_retries: How often to start again when AWS has no capacity.
-        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
-        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
-            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
-            ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
-        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
-        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
-        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
-        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
-        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
-        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
-        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
-        reuse: Take over a completed job of any run that had the same request, code and input objects.
 
     Outputs:
         hpo_job_name: The tuning job's name.
@@ -408,52 +433,60 @@ def model(
 ) -> PipelineTask:
     """Creates a SageMaker model from a trained artifact, and an image or your own serving script.
 
+    Example:
+        components.model(
+            image="kfp-sagemaker-digits",
+            role="arn:aws:iam::123456789012:role/local",
+            model_artifact_url="s3://sagemaker-local/models/digits/output/model.tar.gz",
+            model_name="digits",
+        )
+
     Args:
+        image: The serving image. Or give `framework`.
         role: The ARN of the IAM role that the model acts as.
+        model_artifact_url: The S3 URI of model.tar.gz, or of a folder of uncompressed files.
         model_name: The model's name; a model of this name and request is adopted. Blank generates one.
+        framework: One of AWS's framework images for serving, such as `pytorch`.
+        framework_version: The version of `framework`.
+        source_dir: The S3 URI of a .tar.gz of the code or, outside a pod, a folder.
+        entry_point: The serving script, as a path within `source_dir`. The step adds the code to a copy
+            of the model.
         container_host_name: The container's name in logs and metrics.
         model_package: An approved version's ARN, or another model package, in place of an image and an
             artifact.
         secondary_containers: The whole list of containers, in place of all the above.
-        network_isolation: Cut the container off from the network.
-        image: The serving image. Or give `framework`.
-        model_artifact_url: The S3 URI of model.tar.gz, or of a folder of uncompressed files.
         model_compression: None means uncompressed files. Blank takes a URI that ends in a slash for
             such a folder. One of Gzip, None.
         environment: Environment variables. Anyone who may describe the model sees them.
-        framework: One of AWS's framework images for serving, such as `pytorch`.
-        framework_version: The version of `framework`.
         py_version: The framework image's Python, such as `py311`, where it has several.
-        entry_point: The serving script, as a path within `source_dir`. The step adds the code to a copy
-            of the model.
-        source_dir: The S3 URI of a .tar.gz of the code or, outside a pod, a folder.
-        output_encryption_key: The KMS key for what the step writes to S3. Blank takes the model's own.
-        instance_type: Only chooses between the CPU and GPU image of `framework`.
-        vpc_security_group_ids: Security group ids, separated by commas.
-        vpc_subnets: Subnet ids, separated by commas.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
+        instance_type: Only chooses between the CPU and GPU image of `framework`.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
+        network_isolation: Cut the container off from the network.
+        output_encryption_key: The KMS key for what the step writes to S3. Blank takes the model's own.
+        vpc_security_group_ids: Security group ids, separated by commas.
+        vpc_subnets: Subnet ids, separated by commas.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         model_name: The model's name.
@@ -513,30 +546,18 @@ def deploy(
 ) -> PipelineTask:
     """Creates or updates an endpoint, and succeeds only once the new config is live.
 
+    Example:
+        components.deploy(
+            endpoint_name="digits",
+            model_name="digits",
+            instance_type="ml.m5.large",
+        )
+
     Args:
         endpoint_name: The endpoint's name. Blank generates one.
         model_name: The model to serve: `model_name_1`.
         instance_type: The instance type: `instance_type_1`.
         update_endpoint: Let an endpoint that exists with another config be updated.
-        endpoint_config_name: The config's name. Blank generates one.
-        model_name_1: The model to serve. Blank deploys the existing config `endpoint_config_name`.
-        variant_name_1: The name of variant 1.
-        instance_type_1: The instance type of variant 1.
-        initial_instance_count_1: The number of instances of variant 1.
-        initial_variant_weight_1: The share of traffic of variant 1. 0 sends it none.
-        accelerator_type_1: Elastic Inference for variant 1, which AWS has retired.
-        model_name_2: The model of variant 2. Blank leaves the variant out.
-        variant_name_2: The name of variant 2.
-        instance_type_2: The instance type of variant 2.
-        initial_instance_count_2: The number of instances of variant 2.
-        initial_variant_weight_2: The share of traffic of variant 2. 0 sends it none.
-        accelerator_type_2: Elastic Inference for variant 2, which AWS has retired.
-        model_name_3: The model of variant 3. Blank leaves the variant out.
-        variant_name_3: The name of variant 3.
-        instance_type_3: The instance type of variant 3.
-        initial_instance_count_3: The number of instances of variant 3.
-        initial_variant_weight_3: The share of traffic of variant 3. 0 sends it none.
-        accelerator_type_3: Elastic Inference for variant 3, which AWS has retired.
         autoscaling: For every variant: `{"min": 2, "max": 8, "invocations_per_instance": 500}`, per
             minute, or with `concurrency_per_instance`. An asynchronous one may have min 0. Blank keeps
             what it has.
@@ -546,33 +567,52 @@ def deploy(
         data_capture_config: Records requests and replies: the S3 folder for them, or the API's map.
         deployment_config: The API's map of how an update shifts traffic, and of the alarms that undo
             it.
-        resource_encryption_key: The KMS key for the instances' disks.
-        endpoint_config_tags: Tags for the config, as a map.
-        endpoint_tags: The older name of `tags`.
-        request_overrides: Merged into the requests last, keyed by CreateEndpointConfig, CreateEndpoint
-            or UpdateEndpoint.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
+        model_name_1: The model to serve. Blank deploys the existing config `endpoint_config_name`.
+        variant_name_1: The name of variant 1.
+        instance_type_1: The instance type of variant 1.
+        initial_instance_count_1: The number of instances of variant 1.
+        initial_variant_weight_1: The share of traffic of variant 1. 0 sends it none.
+        model_name_2: The model of variant 2. Blank leaves the variant out.
+        variant_name_2: The name of variant 2.
+        instance_type_2: The instance type of variant 2.
+        initial_instance_count_2: The number of instances of variant 2.
+        initial_variant_weight_2: The share of traffic of variant 2. 0 sends it none.
+        model_name_3: The model of variant 3. Blank leaves the variant out.
+        variant_name_3: The name of variant 3.
+        instance_type_3: The instance type of variant 3.
+        initial_instance_count_3: The number of instances of variant 3.
+        initial_variant_weight_3: The share of traffic of variant 3. 0 sends it none.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        endpoint_config_name: The config's name. Blank generates one.
+        endpoint_config_tags: Tags for the config, as a map.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
+        resource_encryption_key: The KMS key for the instances' disks.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        request_overrides: Merged into the requests last, keyed by CreateEndpointConfig, CreateEndpoint
+            or UpdateEndpoint.
+        dry_run: Check the inputs and print the requests, but send nothing.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
+        accelerator_type_1: Elastic Inference for variant 1, which AWS has retired.
+        accelerator_type_2: Elastic Inference for variant 2, which AWS has retired.
+        accelerator_type_3: Elastic Inference for variant 3, which AWS has retired.
+        endpoint_tags: The older name of `tags`.
 
     Outputs:
         endpoint_name: The endpoint's name.
@@ -606,34 +646,41 @@ def invoke(
 ) -> PipelineTask:
     """Sends one request to an endpoint of any kind, and outputs the reply.
 
+    Example:
+        components.invoke(
+            endpoint_name="digits",
+            content_type="text/csv",
+            body="0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0",
+        )
+
     Args:
         endpoint_name: The endpoint to call.
+        content_type: The body's media type.
         body: The request's body. Or give `body_uri`.
         body_uri: The S3 URI of an object to send as the body: 6 MiB at most, unless the endpoint is
             asynchronous.
-        content_type: The body's media type.
         accept: The media type wanted in reply.
         target_variant: The variant to call, whatever the weights.
         custom_attributes: Passed to the container in a header.
-        request_overrides: Merged into the InvokeEndpoint request last.
         max_wait_time: For an asynchronous endpoint, which may have to wake first: seconds to wait for
             the reply.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        request_overrides: Merged into the InvokeEndpoint request last.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         response: The reply, which must be text.
@@ -650,6 +697,13 @@ def gate(
     margin: _Number = 0.0,
 ) -> PipelineTask:
     """Checks a metric against a limit or a baseline, for a `dsl.If` to act on.
+
+    Example:
+        components.gate(
+            metrics={"accuracy": 0.97},
+            metric_name="accuracy",
+            at_least=0.95,
+        )
 
     Args:
         metrics: A map from name to value, such as the output of `train`.
@@ -684,22 +738,27 @@ def delete_endpoint(
 ) -> PipelineTask:
     """Removes an endpoint, its autoscaling, and the config that `deploy` made for it.
 
+    Example:
+        components.delete_endpoint(
+            endpoint_name="digits",
+        )
+
     Args:
         endpoint_name: The endpoint to remove. One that is gone is no error.
-        dry_run: Check the inputs and print the request, but send nothing.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the request, but send nothing.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
     """
 
 def batch_transform(
@@ -749,15 +808,28 @@ def batch_transform(
 ) -> PipelineTask:
     """Runs a model over files in S3, and writes its predictions to S3.
 
+    Example:
+        components.batch_transform(
+            model_name="digits",
+            instance_type="ml.m5.large",
+            input_location="s3://sagemaker-local/digits/validation/",
+            content_type="text/csv",
+            split_type="Line",
+            input_filter="$[1:]",
+            output_location="s3://sagemaker-local/predictions",
+        )
+
     Args:
         model_name: The model that makes the predictions.
+        instance_type: The instance type.
         input_location: The S3 prefix, or manifest, of the input.
-        output_location: The S3 folder that gets one NAME.out per input file. In a default one, each job
-            gets its own.
-        data_type: What `input_location` is. One of S3Prefix, ManifestFile, AugmentedManifestFile.
         content_type: The input's media type.
         split_type: How a file is split into records. None sends it whole. One of None, Line, RecordIO,
             TFRecord.
+        input_filter: A JSONPath for the part of a record to send.
+        output_location: The S3 folder that gets one NAME.out per input file. In a default one, each job
+            gets its own.
+        data_type: What `input_location` is. One of S3Prefix, ManifestFile, AugmentedManifestFile.
         compression_type: How the input is compressed. One of None, Gzip.
         batch_strategy: Whether a request holds many records or one. Blank lets the container choose.
             One of MultiRecord, SingleRecord.
@@ -765,42 +837,40 @@ def batch_transform(
         max_concurrent: Requests at once to each instance. 0 lets the container choose.
         accept: The media type wanted in reply.
         assemble_with: Line puts each reply on a line of its own. One of None, Line.
-        input_filter: A JSONPath for the part of a record to send.
         join_source: Input joins each prediction to its record. One of None, Input.
         output_filter: A JSONPath for the part of a result to keep.
         environment: Environment variables, 16 at most.
-        instance_type: The instance type.
-        instance_count: The number of instances.
-        resource_encryption_key: The KMS key for the disks.
-        output_encryption_key: The KMS key for the output in S3.
-        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
-        capacity_retries: How often to start again when AWS has no capacity.
-        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
+        instance_count: The number of instances.
+        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
+        capacity_retries: How often to start again when AWS has no capacity.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        reuse: Take over a completed job of any run that had the same request, code and input objects.
+        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
+        resource_encryption_key: The KMS key for the disks.
+        output_encryption_key: The KMS key for the output in S3.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
-        reuse: Take over a completed job of any run that had the same request, code and input objects.
 
     Outputs:
         output_location: The S3 folder of the predictions.
@@ -857,61 +927,70 @@ def process(
 ) -> PipelineTask:
     """Runs a processing job: your script or any program, with its inputs from S3 and its outputs to S3.
 
+    Example:
+        components.process(
+            image="kfp-sagemaker-digits",
+            role="arn:aws:iam::123456789012:role/local",
+            instance_type="ml.m5.large",
+            container_arguments=["prepare"],
+            output_config={"train": "s3://sagemaker-local/digits/train", "validation": "s3://sagemaker-local/digits/validation"},
+        )
+
     Args:
-        role: The ARN of the IAM role that the job acts as.
         image: The image to run. Or give `framework`.
-        framework: One of AWS's framework images, such as `sklearn` or `pytorch`.
-        framework_version: The version of `framework`.
-        py_version: The framework image's Python, such as `py311`, where it has several.
-        entry_point: The script to run, as a path within `source_dir`.
-        source_dir: The S3 URI of a .tar.gz of the code or, outside a pod, a folder.
-        container_entrypoint: Replaces the image's entrypoint.
+        role: The ARN of the IAM role that the job acts as.
+        instance_type: The instance type.
         container_arguments: The arguments of the script or the entrypoint.
-        input_config: A map from NAME to an S3 URI that appears in /opt/ml/processing/input/NAME, or the
-            API's list.
         output_config: A map from NAME to the S3 folder that gets /opt/ml/processing/output/NAME; a list
             of names, which go to the job's own folder in `staging_path`; or the API's list.
+        input_config: A map from NAME to an S3 URI that appears in /opt/ml/processing/input/NAME, or the
+            API's list.
+        framework: One of AWS's framework images, such as `sklearn` or `pytorch`.
+        framework_version: The version of `framework`.
+        source_dir: The S3 URI of a .tar.gz of the code or, outside a pod, a folder.
+        entry_point: The script to run, as a path within `source_dir`.
+        py_version: The framework image's Python, such as `py311`, where it has several.
+        container_entrypoint: Replaces the image's entrypoint.
+        environment: Environment variables. Anyone who may describe the job sees them.
         metric_definitions: A map from metric name to a regex whose first group is the value, or a
             preset.
-        environment: Environment variables. Anyone who may describe the job sees them.
-        instance_type: The instance type.
+        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
+            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
+            ACCOUNT.
         instance_count: The number of instances.
         volume_size: Each instance's disk, in GB.
         max_run_time: Seconds after which the job is stopped, which fails it.
+        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
+        capacity_retries: How often to start again when AWS has no capacity.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        reuse: Take over a completed job of any run that had the same request, code and input objects.
+        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
         network_isolation: Cut the program off from the network, S3 included.
         traffic_encryption: Encrypt the traffic between instances.
         resource_encryption_key: The KMS key for the disks.
         output_encryption_key: The KMS key for the output in S3.
         vpc_security_group_ids: Security group ids, separated by commas.
         vpc_subnets: Subnet ids, separated by commas.
-        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
-        capacity_retries: How often to start again when AWS has no capacity.
-        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
-        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
-            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
-            ACCOUNT.
         defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
             config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
             KFP_SAGEMAKER_DEFAULTS.
-        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
-        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
-        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
-        reuse: Take over a completed job of any run that had the same request, code and input objects.
 
     Outputs:
         job_name: The processing job's name.
@@ -948,36 +1027,41 @@ def submit(
 ) -> PipelineTask:
     """Runs a whole Create request of any of the four job kinds, as it is written.
 
+    Example:
+        components.submit(
+            request={"AlgorithmSpecification": {"TrainingImage": "kfp-sagemaker-digits", "TrainingInputMode": "File"}, "RoleArn": "arn:aws:iam::123456789012:role/local", "OutputDataConfig": {"S3OutputPath": "s3://sagemaker-local/models"}, "ResourceConfig": {"InstanceType": "ml.m5.large", "InstanceCount": 1, "VolumeSizeInGB": 10}, "StoppingCondition": {"MaxRuntimeInSeconds": 600}},
+        )
+
     Args:
         request: The Create request of a training, tuning, transform or processing job, or its manifest
             for AWS's Kubernetes controller (ACK). Only `defaults` adds to it.
-        job_name: Replaces the request's name. If neither has one, a name is generated.
-        capacity_retries: How often to start again when AWS has no capacity.
-        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
+        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
+        capacity_retries: How often to start again when AWS has no capacity.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        job_name: Replaces the request's name. If neither has one, a name is generated.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         job_name: The job's name.
@@ -1001,20 +1085,25 @@ def stop_jobs(
     """Stops the jobs that a pipeline run still has running, and releases its warm pools. Made for a clean-
     up.
 
+    Example:
+        components.stop_jobs(
+            run_key="my-run",
+        )
+
     Args:
         run_key: The run whose jobs to stop: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`, or a run's id.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
         defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
             config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
             KFP_SAGEMAKER_DEFAULTS.
-        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
-        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         stopped: The names of the jobs that were stopped.
@@ -1108,67 +1197,107 @@ def search(
 
     It takes Ray Tune and Katib files as they are, and resumes after losing its pod.
 
+    Example:
+        components.search(
+            image="kfp-sagemaker-digits",
+            role="arn:aws:iam::123456789012:role/local",
+            instance_type="ml.m5.large",
+            study={"space": {"epochs": {"type": "int", "low": 2, "high": 10}}},
+            metric_name="accuracy",
+            metric_type="Maximize",
+            max_trials=2,
+            model_artifact_path="s3://sagemaker-local/models",
+        )
+
     Args:
+        image: The training image. Or give `framework` or `algorithm_name`.
+        role: The ARN of the IAM role that trials act as, unless the study has one.
+        instance_type: The instance type.
         study: The study as JSON or YAML, or the text of a Ray Tune program, a Katib manifest or a
             tuning request.
-        study_variable: The variable that holds the space, where a Ray Tune file has several.
-        role: The ARN of the IAM role that trials act as, unless the study has one.
-        model_artifact_path: The S3 folder for the trials' models and the search's journal, unless the
-            study has one.
-        job_name: The search's name, by which it is resumed, or extended with more max_trials. Blank
-            generates one.
-        checkpoint_prefix: An S3 folder in which each trial gets a checkpoint folder of its own.
         metric_name: The objective. This input and those that follow replace the study's values.
         metric_type: The objective's direction. One of Maximize, Minimize.
-        strategy: One of bayes, tpe, random, grid, sobol, cmaes, gp and pbt.
         max_trials: The number of trials. 0 is unset.
+        model_artifact_path: The S3 folder for the trials' models and the search's journal, unless the
+            study has one.
         parallel: How many trials run at once. 0 is unset.
+        framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
+        framework_version: The version of `framework`, or of a built-in algorithm.
+        source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
+        entry_point: Script mode: the script to run, as a path within `source_dir`.
+        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
+        study_variable: The variable that holds the space, where a Ray Tune file has several.
+        strategy: One of bayes, tpe, random, grid, sobol, cmaes, gp and pbt.
         seed: Decides the random draws. -1 is unset.
         settings: Merged into the study's settings: `{"population": 8, "generations": 10}`.
         early_stopping: The rule that stops weak trials: `{"rule": "median"}`.
         max_failures: The number of failed trials that fails the search. 0 is unset.
-        max_seconds: Seconds after which the search ends with its best so far. 0 is unset.
-        max_billable_seconds: Instance seconds after which the search ends with its best so far. 0 is
-            unset.
         warm_start: Earlier searches to learn from, separated by commas: each one's job_name, or its S3
             folder.
         hyperparameters: A map. Text is sent as it is, and any other value as JSON.
         container_entrypoint: Replaces the image's entrypoint.
         container_arguments: Replaces the argument `train`.
-        keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
-            billed. 0 is none.
-        tensorboard_output_path: The S3 folder for what is written to /opt/ml/output/tensorboard.
-        debug_hook_config: The API's DebugHookConfig. AWS has closed Debugger to new customers.
-        debug_rule_config: The API's debugger rules. The step waits for them; one in error fails it. AWS
-            has closed Debugger to new customers.
-        image: The training image. Or give `framework` or `algorithm_name`.
         algorithm_name: A built-in algorithm, such as `xgboost`, or an algorithm resource.
-        framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
-        framework_version: The version of `framework`, or of a built-in algorithm.
         py_version: The framework image's Python, such as `py311`, where it has several.
-        entry_point: Script mode: the script to run, as a path within `source_dir`.
-        source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
         distribution: Script mode: `torchrun` starts the script once per GPU on every instance. One of
             torchrun.
-        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
+        environment: Environment variables. Anyone who may describe the job sees them.
+        tensorboard_output_path: The S3 folder for what is written to /opt/ml/output/tensorboard.
         metric_definitions: A map from metric name to a regex whose first group is the value; the API's
             list; or a preset.
         sample_log: Lines of the program's log, on which `metric_definitions` must work before a job
             starts.
-        environment: Environment variables. Anyone who may describe the job sees them.
         training_input_mode: How channels reach the program. One of File, FastFile, Pipe.
-        instance_type: The instance type.
+        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
+            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
+            ACCOUNT.
+        keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
+            billed. 0 is none.
         instance_count: The number of instances.
         volume_size: Each instance's disk, in GB.
-        max_run_time: Seconds after which a job is stopped, which fails it.
+        checkpoint_prefix: An S3 folder in which each trial gets a checkpoint folder of its own.
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
         checkpoint_config: Where checkpoints are kept: an S3 URI, or a map of `S3Uri` and `LocalPath`.
+        max_seconds: Seconds after which the search ends with its best so far. 0 is unset.
+        max_billable_seconds: Instance seconds after which the search ends with its best so far. 0 is
+            unset.
+        max_run_time: Seconds after which a job is stopped, which fails it.
+        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         max_retry_attempts: How often SageMaker restarts a job after an internal error. 0 is never.
+        capacity_retries: How often to start again when AWS has no capacity.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        job_name: The search's name, by which it is resumed, or extended with more max_trials. Blank
+            generates one.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
         network_isolation: Cut the program off from the network, S3 included. Channels still work.
         traffic_encryption: Encrypt the traffic between instances.
         resource_encryption_key: The KMS key for the disks.
         output_encryption_key: The KMS key for the output in S3.
+        vpc_security_group_ids: Security group ids, separated by commas.
+        vpc_subnets: Subnet ids, separated by commas.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
+        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
+        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
+        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
+        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
+        debug_hook_config: The API's DebugHookConfig. AWS has closed Debugger to new customers.
+        debug_rule_config: The API's debugger rules. The step waits for them; one in error fails it. AWS
+            has closed Debugger to new customers.
         data_location_1: Replaces the S3 URI of channel number 1 in `channels`.
         data_location_2: Replaces the S3 URI of channel number 2 in `channels`.
         data_location_3: Replaces the S3 URI of channel number 3 in `channels`.
@@ -1177,34 +1306,6 @@ def search(
         data_location_6: Replaces the S3 URI of channel number 6 in `channels`.
         data_location_7: Replaces the S3 URI of channel number 7 in `channels`.
         data_location_8: Replaces the S3 URI of channel number 8 in `channels`.
-        vpc_security_group_ids: Security group ids, separated by commas.
-        vpc_subnets: Subnet ids, separated by commas.
-        capacity_retries: How often to start again when AWS has no capacity.
-        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
-        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
-            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
-            ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
-        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
-        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
-        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
-        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
-        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
-        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
-        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         best_job_name: The winning trial's training job.
@@ -1296,24 +1397,27 @@ def architecture_search(
 
     It takes Katib's StudyJob as it is, and resumes after losing its pod.
 
+    Example:
+        components.architecture_search(
+            image="kfp-sagemaker-envelopenet",
+            role="arn:aws:iam::123456789012:role/local",
+            instance_type="ml.m5.large",
+            study={"strategy": "envelopenet", "settings": {"layers_per_stage": [1], "outputs": [12]}},
+            settings={"iterations": 0, "steps": 5},
+            model_artifact_path="s3://sagemaker-local/models",
+        )
+
     Args:
-        study: A Katib StudyJob for `nasenvelopenet`, or a study whose strategy is `envelopenet`.
-        model_artifact_path: The S3 folder under which the job puts its model.
-        role: The ARN of the IAM role that the job acts as.
-        settings: Replaces settings of the study: `{"iterations": 3, "final_steps": 100000}`.
         image: The training image, which wins over the study's. containers/envelopenet builds one.
-        job_name: The search's name; one of this name and study is resumed. Blank generates a name.
+        role: The ARN of the IAM role that the job acts as.
+        instance_type: The instance type.
+        study: A Katib StudyJob for `nasenvelopenet`, or a study whose strategy is `envelopenet`.
+        settings: Replaces settings of the study: `{"iterations": 3, "final_steps": 100000}`.
+        model_artifact_path: The S3 folder under which the job puts its model.
+        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
         hyperparameters: A map. Text is sent as it is, and any other value as JSON.
         container_entrypoint: Replaces the image's entrypoint.
         container_arguments: Replaces the argument `train`.
-        checkpoint_prefix: An S3 folder in which this step gets a checkpoint folder of its own, shared
-            by all its attempts.
-        keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
-            billed. 0 is none.
-        tensorboard_output_path: The S3 folder for what is written to /opt/ml/output/tensorboard.
-        debug_hook_config: The API's DebugHookConfig. AWS has closed Debugger to new customers.
-        debug_rule_config: The API's debugger rules. The step waits for them; one in error fails it. AWS
-            has closed Debugger to new customers.
         algorithm_name: A built-in algorithm, such as `xgboost`, or an algorithm resource.
         framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
         framework_version: The version of `framework`, or of a built-in algorithm.
@@ -1322,25 +1426,60 @@ def architecture_search(
         source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
         distribution: Script mode: `torchrun` starts the script once per GPU on every instance. One of
             torchrun.
-        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
+        environment: Environment variables. Anyone who may describe the job sees them.
+        tensorboard_output_path: The S3 folder for what is written to /opt/ml/output/tensorboard.
         metric_definitions: A map from metric name to a regex whose first group is the value; the API's
             list; or a preset.
         sample_log: Lines of the program's log, on which `metric_definitions` must work before a job
             starts.
-        environment: Environment variables. Anyone who may describe the job sees them.
         training_input_mode: How channels reach the program. One of File, FastFile, Pipe.
-        instance_type: The instance type.
+        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
+            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
+            ACCOUNT.
+        keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
+            billed. 0 is none.
         instance_count: The number of instances.
         volume_size: Each instance's disk, in GB.
-        max_run_time: Seconds after which a job is stopped, which fails it.
+        checkpoint_prefix: An S3 folder in which this step gets a checkpoint folder of its own, shared
+            by all its attempts.
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
         checkpoint_config: Where checkpoints are kept: an S3 URI, or a map of `S3Uri` and `LocalPath`.
+        max_run_time: Seconds after which a job is stopped, which fails it.
+        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         max_retry_attempts: How often SageMaker restarts a job after an internal error. 0 is never.
+        capacity_retries: How often to start again when AWS has no capacity.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        job_name: The search's name; one of this name and study is resumed. Blank generates a name.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
         network_isolation: Cut the program off from the network, S3 included. Channels still work.
         traffic_encryption: Encrypt the traffic between instances.
         resource_encryption_key: The KMS key for the disks.
         output_encryption_key: The KMS key for the output in S3.
+        vpc_security_group_ids: Security group ids, separated by commas.
+        vpc_subnets: Subnet ids, separated by commas.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
+        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
+        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
+        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
+        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
+        debug_hook_config: The API's DebugHookConfig. AWS has closed Debugger to new customers.
+        debug_rule_config: The API's debugger rules. The step waits for them; one in error fails it. AWS
+            has closed Debugger to new customers.
         data_location_1: Replaces the S3 URI of channel number 1 in `channels`.
         data_location_2: Replaces the S3 URI of channel number 2 in `channels`.
         data_location_3: Replaces the S3 URI of channel number 3 in `channels`.
@@ -1349,34 +1488,6 @@ def architecture_search(
         data_location_6: Replaces the S3 URI of channel number 6 in `channels`.
         data_location_7: Replaces the S3 URI of channel number 7 in `channels`.
         data_location_8: Replaces the S3 URI of channel number 8 in `channels`.
-        vpc_security_group_ids: Security group ids, separated by commas.
-        vpc_subnets: Subnet ids, separated by commas.
-        capacity_retries: How often to start again when AWS has no capacity.
-        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
-        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
-            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
-            ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
-        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
-        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
-        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
-        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
-        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
-        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
-        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         architecture: The constructed network, as its architecture.json.
@@ -1466,52 +1577,90 @@ def benchmark(
 ) -> PipelineTask:
     """Repeats a training job with different seeds, and scores its time to train by MLPerf's rule.
 
+    Example:
+        components.benchmark(
+            image="kfp-sagemaker-time-to-train",
+            role="arn:aws:iam::123456789012:role/local",
+            instance_type="ml.m5.large",
+            runs=3,
+            model_artifact_path="s3://sagemaker-local/models",
+        )
+
     Args:
-        model_artifact_path: The S3 folder under which the job puts its model.
+        image: The training image. Or give `framework` or `algorithm_name`.
         role: The ARN of the IAM role that the job acts as.
+        instance_type: The instance type.
         runs: How many runs to make.
+        model_artifact_path: The S3 folder under which the job puts its model.
+        hourly_price: The on-demand price of one instance for an hour, in any currency. 0 gives no cost.
+        hyperparameters: A map. Text is sent as it is, and any other value as JSON.
+        framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
+        framework_version: The version of `framework`, or of a built-in algorithm.
+        source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
+        entry_point: Script mode: the script to run, as a path within `source_dir`.
+        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
         parallel: How many of them run at once, as far as the quota allows.
         seed: The first run's seed. Each later run takes the next number.
         seed_parameter: The hyperparameter that gives the program its seed.
-        checkpoint_config: Leave it blank: a run that resumed from a checkpoint would look fast.
-        checkpoint_prefix: Leave it blank: a run that resumed from a checkpoint would look fast.
-        hourly_price: The on-demand price of one instance for an hour, in any currency. 0 gives no cost.
-        hyperparameters: A map. Text is sent as it is, and any other value as JSON.
         container_entrypoint: Replaces the image's entrypoint.
         container_arguments: Replaces the argument `train`.
-        keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
-            billed. 0 is none.
-        tensorboard_output_path: The S3 folder for what is written to /opt/ml/output/tensorboard.
-        debug_hook_config: The API's DebugHookConfig. AWS has closed Debugger to new customers.
-        debug_rule_config: The API's debugger rules. The step waits for them; one in error fails it. AWS
-            has closed Debugger to new customers.
-        image: The training image. Or give `framework` or `algorithm_name`.
         algorithm_name: A built-in algorithm, such as `xgboost`, or an algorithm resource.
-        framework: One of AWS's framework images, such as `pytorch` or `sklearn`.
-        framework_version: The version of `framework`, or of a built-in algorithm.
         py_version: The framework image's Python, such as `py311`, where it has several.
-        entry_point: Script mode: the script to run, as a path within `source_dir`.
-        source_dir: Script mode: the S3 URI of a .tar.gz of the code or, outside a pod, a folder.
         distribution: Script mode: `torchrun` starts the script once per GPU on every instance. One of
             torchrun.
-        channels: The input data: a map from channel name to S3 URI, or the API's list of channels.
+        environment: Environment variables. Anyone who may describe the job sees them.
+        tensorboard_output_path: The S3 folder for what is written to /opt/ml/output/tensorboard.
         metric_definitions: A map from metric name to a regex whose first group is the value; the API's
             list; or a preset.
         sample_log: Lines of the program's log, on which `metric_definitions` must work before a job
             starts.
-        environment: Environment variables. Anyone who may describe the job sees them.
         training_input_mode: How channels reach the program. One of File, FastFile, Pipe.
-        instance_type: The instance type.
+        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
+            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
+            ACCOUNT.
+        keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
+            billed. 0 is none.
         instance_count: The number of instances.
         volume_size: Each instance's disk, in GB.
-        max_run_time: Seconds after which a job is stopped, which fails it.
+        checkpoint_config: Leave it blank: a run that resumed from a checkpoint would look fast.
+        checkpoint_prefix: Leave it blank: a run that resumed from a checkpoint would look fast.
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
+        max_run_time: Seconds after which a job is stopped, which fails it.
+        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         max_retry_attempts: How often SageMaker restarts a job after an internal error. 0 is never.
+        capacity_retries: How often to start again when AWS has no capacity.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
+            stop, detach.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
         network_isolation: Cut the program off from the network, S3 included. Channels still work.
         traffic_encryption: Encrypt the traffic between instances.
         resource_encryption_key: The KMS key for the disks.
         output_encryption_key: The KMS key for the output in S3.
+        vpc_security_group_ids: Security group ids, separated by commas.
+        vpc_subnets: Subnet ids, separated by commas.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the API request last, which puts every field in reach. Null
+            removes a field.
+        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
+        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
+        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
+        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
+        debug_hook_config: The API's DebugHookConfig. AWS has closed Debugger to new customers.
+        debug_rule_config: The API's debugger rules. The step waits for them; one in error fails it. AWS
+            has closed Debugger to new customers.
         data_location_1: Replaces the S3 URI of channel number 1 in `channels`.
         data_location_2: Replaces the S3 URI of channel number 2 in `channels`.
         data_location_3: Replaces the S3 URI of channel number 3 in `channels`.
@@ -1520,35 +1669,6 @@ def benchmark(
         data_location_6: Replaces the S3 URI of channel number 6 in `channels`.
         data_location_7: Replaces the S3 URI of channel number 7 in `channels`.
         data_location_8: Replaces the S3 URI of channel number 8 in `channels`.
-        vpc_security_group_ids: Security group ids, separated by commas.
-        vpc_subnets: Subnet ids, separated by commas.
-        job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
-        capacity_retries: How often to start again when AWS has no capacity.
-        max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
-        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
-        tags: Tags for the resource, as a map.
-        name_prefix: The start of a generated name.
-        on_cancel: On SIGTERM or SIGINT, stop the work, or leave it running for a retry to adopt. One of
-            stop, detach.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the API request last, which puts every field in reach. Null
-            removes a field.
-        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
-            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
-            ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
-        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
-        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
-        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
-        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
-        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
-        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
-        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         minutes: The time to train: the mean of the runs, without the fastest and the slowest.
@@ -1577,24 +1697,29 @@ def download(
 ) -> PipelineTask:
     """Gives an ordinary component the real files of a model or of anything else in S3.
 
+    Example:
+        components.download(
+            uri="s3://sagemaker-local/models/digits/output/model.tar.gz",
+        )
+
     Args:
         uri: The S3 URI of an object or a folder.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         data: The object as a file, or the folder. A .tar.gz is unpacked into a folder.
@@ -1639,48 +1764,56 @@ def register_model(
 ) -> PipelineTask:
     """Adds a model to the registry as its group's next version, with its metrics and where it came from.
 
+    Example:
+        components.register_model(
+            group="digits",
+            image="kfp-sagemaker-digits",
+            model_artifact_url="s3://sagemaker-local/models/digits/output/model.tar.gz",
+            metrics={"accuracy": 0.97},
+        )
+
     Args:
         group: The model group, which is created if need be, or its ARN.
+        image: The serving image. Or give `framework`.
+        model_artifact_url: The S3 URI of model.tar.gz, or of a folder of uncompressed files.
         metrics: A map from name to value, such as the output of `train`.
         approval_status: Only an approved version can be served. One of PendingManualApproval, Approved,
             Rejected.
+        framework: One of AWS's framework images for serving, such as `pytorch`.
+        framework_version: The version of `framework`.
+        source_dir: The S3 URI of a .tar.gz of the code or, outside a pod, a folder.
+        entry_point: The serving script, as a path within `source_dir`. The step adds the code to a copy
+            of the model.
         metadata: A map of your own. A value may hold letters, digits, spaces and `_.:/=+-@`.
         description: What is new in this version.
         training_job: The job that made the model. Blank takes it from `model_artifact_url`.
         content_types: The media types that it takes, separated by commas.
         response_types: The media types of its replies, separated by commas.
-        tags: Tags for a new group, as a map. A version takes none.
-        dry_run: Check the inputs and print the requests, but send nothing.
-        request_overrides: Merged into the CreateModelPackage request last. Null removes a field.
-        image: The serving image. Or give `framework`.
-        model_artifact_url: The S3 URI of model.tar.gz, or of a folder of uncompressed files.
         model_compression: None means uncompressed files. Blank takes a URI that ends in a slash for
             such a folder. One of Gzip, None.
         environment: Environment variables. Anyone who may describe the model sees them.
-        framework: One of AWS's framework images for serving, such as `pytorch`.
-        framework_version: The version of `framework`.
         py_version: The framework image's Python, such as `py311`, where it has several.
-        entry_point: The serving script, as a path within `source_dir`. The step adds the code to a copy
-            of the model.
-        source_dir: The S3 URI of a .tar.gz of the code or, outside a pod, a folder.
-        output_encryption_key: The KMS key for what the step writes to S3. Blank takes the model's own.
-        instance_type: Only chooses between the CPU and GPU image of `framework`.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
+        instance_type: Only chooses between the CPU and GPU image of `framework`.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        tags: Tags for a new group, as a map. A version takes none.
+        output_encryption_key: The KMS key for what the step writes to S3. Blank takes the model's own.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        request_overrides: Merged into the CreateModelPackage request last. Null removes a field.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         model_package_arn: The version's ARN, for `model` and `set_approval`.
@@ -1708,25 +1841,30 @@ def get_model(
     """Looks a model up: the newest approved version of a group, a numbered one, or what an endpoint
     serves.
 
+    Example:
+        components.get_model(
+            group="digits",
+        )
+
     Args:
         group: The model group, or its ARN. Or give `endpoint_name`.
-        approval_status: The newest version with this status is taken. One of Approved,
-            PendingManualApproval, Rejected, Any.
         version: Takes the group's version of this number, whatever its status. 0 is unset.
         endpoint_name: Takes what this endpoint serves: the variant with the most traffic.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
+        approval_status: The newest version with this status is taken. One of Approved,
+            PendingManualApproval, Rejected, Any.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         found: Whether there is such a model. If not, the other outputs are blank, empty or 0.
@@ -1762,25 +1900,31 @@ def set_approval(
 ) -> PipelineTask:
     """Approves or rejects a version in the model registry.
 
+    Example:
+        components.set_approval(
+            model_package_arn="arn:aws:sagemaker:us-east-1:123456789012:model-package/digits/1",
+            approval_status="Approved",
+        )
+
     Args:
         model_package_arn: The version's ARN.
         approval_status: Its new status. An endpoint that serves it goes on doing so. One of Approved,
             Rejected, PendingManualApproval.
         description: The reason, which the registry keeps.
-        dry_run: Check the inputs and print the request, but send nothing.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the request, but send nothing.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
     """
 
 def check_drift(
@@ -1810,13 +1954,19 @@ def check_drift(
 ) -> PipelineTask:
     """Compares an endpoint's captured traffic, or a CSV, with the training data, column by column.
 
+    Example:
+        components.check_drift(
+            baseline="s3://sagemaker-local/digits/train/",
+            current="s3://sagemaker-local/digits/validation/",
+        )
+
     Args:
         baseline: The training data: the S3 URI of a CSV file or of a folder of them, or a map of such
             by channel.
-        channel: Which of the map to take. Blank is `train`, or the only one.
         current: The S3 URI of CSV or of captured traffic. Or give `endpoint_name`.
         endpoint_name: Takes the traffic that this endpoint has captured.
         since: Takes only newer traffic or files: a span such as `24h` or `7d`, or a time in ISO 8601.
+        channel: Which of the map to take. Blank is `train`, or the only one.
         label_column: The baseline's label, by name or by number from 0. Blank finds the one that the
             current data lacks.
         ignore: Columns to leave out, such as ids and times, separated by commas.
@@ -1826,19 +1976,19 @@ def check_drift(
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
-            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
-            KFP_SAGEMAKER_DEFAULTS.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
         value_2: Replaces ${value_2} in any other input, also inside a map or a list.
         value_3: Replaces ${value_3} in any other input, also inside a map or a list.
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
-        region: The AWS region. Blank takes it from the environment.
-        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
-        assume_role: A role for this step to assume. Its credentials renew themselves.
 
     Outputs:
         checked: False if there is no endpoint, no captured traffic or too few rows.

@@ -18,12 +18,16 @@ class Command:
         positional: The options that may be given without their flag, in order.
         trailing: The list option that takes the words after `--`.
         rest: The list option that takes all further words.
+        example: What follows the command's name in the example that opens its help.
+        in_project: The example needs the project that `init` writes, or a run of it.
     """
 
     run: Callable[[Any], dict[str, Any] | int | None]
     positional: tuple[str, ...] = ()
     trailing: str = ""
     rest: str = ""
+    example: str = ""
+    in_project: bool = False
 
     @property
     def description(self) -> str:

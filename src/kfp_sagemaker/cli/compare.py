@@ -15,7 +15,7 @@ from kfp_sagemaker.aws.resources.resource import find
 from kfp_sagemaker.cli.command import Command
 from kfp_sagemaker.cli.runs import print_table, runs_folder
 from kfp_sagemaker.core.errors import Error, InputError, ServiceError
-from kfp_sagemaker.core.files import why_unwritable, write_whole
+from kfp_sagemaker.core.files import user_path, why_unwritable, write_whole
 from kfp_sagemaker.core.inputs import Inputs, option
 from kfp_sagemaker.core.secrets import without_secrets
 from kfp_sagemaker.core.values import as_text
@@ -53,7 +53,7 @@ def compare(options: _CompareOptions) -> None:
     compared = {run.id: _compared(run) for run in records if run.aws}
     with ExitStack() as stack:
         if len(compared) < len(records):
-            stack.enter_context(attached_process(Path(options.dir)))
+            stack.enter_context(attached_process(user_path(options.dir)))
         compared |= {run.id: _compared(run) for run in records if not run.aws}
     report = RunsReport([compared[run.id] for run in records])
     rows = [*report.rows("parameters"), *report.rows("metrics")]
@@ -97,4 +97,4 @@ def _curves(aws: Aws, job: dict[str, Any]) -> dict[str, list[float]]:
     return {name: [value for _, value in points] for name, points in monitor.series().items() if points}
 
 
-COMMANDS = {"compare": Command(compare, rest="runs")}
+COMMANDS = {"compare": Command(compare, rest="runs", example="--html last-two.html", in_project=True)}

@@ -53,4 +53,8 @@ def _writable_output(given: str, source: Path) -> Path:
     return output
 
 
-COMMANDS = {"compile": Command(compile_pipeline, ("pipeline",))}
+COMMANDS = {
+    "compile": Command(
+        compile_pipeline, ("pipeline",), example="pipeline.py --output pipeline.yaml", in_project=True
+    )
+}

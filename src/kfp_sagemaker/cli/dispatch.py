@@ -68,7 +68,9 @@ def _run(name: str, command: Command, arguments: list[str]) -> int:
         ]
         usage += ["--", f"{command.trailing.upper()} ..."] if command.trailing else []
         shown = {flag: field for flag, field in fields.items() if flag != command.trailing}
-        print(help.page(" ".join(usage), command.description, help.flags_section("Flags", shown)))
+        where = "in a project from `kfp-sagemaker init`" if command.in_project else ""
+        example = help.example_section(where, f"kfp-sagemaker {name} {command.example}".strip())
+        print(help.page(" ".join(usage), command.description, example, help.flags_section("Flags", shown)))
         return 0
     given: dict[str, Any] = dict(line.flags)
     free = [flag for flag in command.positional if flag not in given]
@@ -107,6 +109,7 @@ def _overview() -> str:
     return help.page(
         "COMMAND [FLAGS]",
         "Kubeflow Pipelines components for Amazon SageMaker. Each command takes --help.",
+        help.example_section("with no AWS account", "kfp-sagemaker demo"),
         _listing("Operations", {name: load_operation(name).description for name in NAMES}),
         _listing("Other commands", _descriptions(commands)),
     )

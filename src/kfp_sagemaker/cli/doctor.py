@@ -23,4 +23,6 @@ def doctor(options: _DoctorOptions) -> int:
     return int(any(finding.status == "failed" for finding in findings.values()))
 
 
-COMMANDS = {"doctor": Command(doctor)}
+COMMANDS = {
+    "doctor": Command(doctor, example="--role arn:aws:iam::123456789012:role/execution --bucket my-bucket")
+}

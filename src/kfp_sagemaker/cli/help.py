@@ -24,6 +24,10 @@ def flags_section(title: str, fields: Mapping[str, FieldInfo]) -> str:
     return f"{title}:\n" + "\n".join(entries) if entries else ""
 
 
+def example_section(where: str, command: str) -> str:
+    return f"Example{', ' if where else ''}{where}:\n{textwrap.indent(command, ' ' * 4)}"
+
+
 def entry(heading: str, description: str) -> str:
     return f"  {heading}\n" + textwrap.fill(
         description, _WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6

@@ -46,4 +46,6 @@ def build_images(options: _ImageOptions) -> dict[str, Any]:
     return images
 
 
-COMMANDS = {"images": Command(build_images)}
+COMMANDS = {
+    "images": Command(build_images, example="--registry registry.example/team --push --out manifests")
+}

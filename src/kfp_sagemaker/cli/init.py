@@ -1,12 +1,11 @@
 """The `init` command."""
 
 import shlex
-from pathlib import Path
 
 from kfp_sagemaker.cli.command import Command
 from kfp_sagemaker.core.bundle import bundled
 from kfp_sagemaker.core.errors import InputError
-from kfp_sagemaker.core.files import why_unwritable, write_whole
+from kfp_sagemaker.core.files import user_path, why_unwritable, write_whole
 from kfp_sagemaker.core.inputs import REQUIRED, Inputs, option
 
 
@@ -17,14 +16,16 @@ class _InitOptions(Inputs):
 def init(options: _InitOptions) -> None:
     """Writes a small working project to start from."""
     sources = (source for source in sorted(bundled("pipelines/starter").iterdir()) if source.is_file())
-    files = {Path(options.dir, source.name): source for source in sources}
+    files = {user_path(options.dir) / source.name: source for source in sources}
     for target in files:
         if reason := "it exists" if target.exists() else why_unwritable(target):
             raise InputError(f"{target} cannot be written: {reason}. Choose another folder.")
     for target, source in files.items():
         write_whole(target, source.read_text(encoding="utf-8"))
     print(f"Wrote {', '.join(target.name for target in files)}. Run it:")
-    print(f"  cd {shlex.quote(options.dir)}\n  kfp-sagemaker run pipeline.py --images images.yaml")
+    print(
+        f"  cd {shlex.quote(str(user_path(options.dir)))}\n  kfp-sagemaker run pipeline.py --images images.yaml"
+    )
 
 
-COMMANDS = {"init": Command(init, ("dir",))}
+COMMANDS = {"init": Command(init, ("dir",), example="my-project")}

@@ -60,4 +60,4 @@ def lint_spec(spec: Any, options: LintOptions, will_upload: bool) -> dict[str, A
     return arguments
 
 
-COMMANDS = {"lint": Command(lint_pipeline, ("pipeline",))}
+COMMANDS = {"lint": Command(lint_pipeline, ("pipeline",), example="pipeline.py", in_project=True)}

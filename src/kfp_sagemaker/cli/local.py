@@ -17,6 +17,7 @@ from kfp_sagemaker.aws.resources.kinds import LOG_COMMAND_SETTING
 from kfp_sagemaker.cli.command import Command
 from kfp_sagemaker.cli.local_copy import copy_files
 from kfp_sagemaker.core.errors import InputError, ServiceError
+from kfp_sagemaker.core.files import user_path
 from kfp_sagemaker.core.inputs import REQUIRED, Inputs, option
 from kfp_sagemaker.core.signals import cancelling_signals
 from kfp_sagemaker.local import attach, inventory
@@ -36,7 +37,7 @@ class _InFolder(Inputs):
 
     @property
     def folder(self) -> ServiceFolder:
-        return ServiceFolder(Path(self.dir))
+        return ServiceFolder(user_path(self.dir))
 
 
 class _Attached(_InFolder):
@@ -45,7 +46,7 @@ class _Attached(_InFolder):
     )
 
     def attach(self, **where: Any) -> AbstractContextManager[dict[str, str]]:
-        return attach(Path(self.dir), Path(self.images) if self.images else None, **where)
+        return attach(user_path(self.dir), Path(self.images) if self.images else None, **where)
 
 
 class _Serve(_Attached):
@@ -193,10 +194,12 @@ def _set_fault(options: _FaultOptions) -> dict[str, Any]:
 
 
 COMMANDS = {
-    "local serve": Command(_serve),
-    "local exec": Command(_exec, trailing="command"),
-    "local cp": Command(copy_files, ("source", "target")),
+    "local serve": Command(_serve, example="--images images.yaml", in_project=True),
+    "local exec": Command(_exec, trailing="command", example="-- kfp-sagemaker get_model --group churn"),
+    "local cp": Command(
+        copy_files, ("source", "target"), example="train.py s3://sagemaker-local/copies/", in_project=True
+    ),
     "local status": Command(_status),
     "local clean": Command(_clean),
-    "local fault": Command(_set_fault, ("kind",)),
+    "local fault": Command(_set_fault, ("kind",), example="throttle --match CreateTrainingJob --times 2"),
 }

@@ -33,11 +33,11 @@ def copy_files(options: _CopyOptions) -> dict[str, Any]:
     files = (
         {}
         if source.startswith("s3://")
-        else _files_of(user_path(source), target, Path(options.dir).resolve())
+        else _files_of(user_path(source), target, user_path(options.dir).resolve())
     )
-    if not files and not ServiceFolder(Path(options.dir)).exists():
+    if not files and not ServiceFolder(user_path(options.dir)).exists():
         raise InputError(f"dir: {options.dir} is no folder of the local service, so it has no objects.")
-    with attached_process(Path(options.dir)):
+    with attached_process(user_path(options.dir)):
         if not files:
             return {"copied": str(_download(Aws(), source, target))}
         _ensure_bucket(aws := Aws(), s3.split_uri(target)[0])

@@ -19,6 +19,7 @@ from kfp_sagemaker.aws.resources.logs import LogTail, shown_lines
 from kfp_sagemaker.aws.resources.resource import find
 from kfp_sagemaker.cli.command import Command
 from kfp_sagemaker.core.errors import InputError, ServiceError, quoted
+from kfp_sagemaker.core.files import user_path
 from kfp_sagemaker.core.inputs import REQUIRED, option
 from kfp_sagemaker.core.secrets import masked, remember
 from kfp_sagemaker.local.attachment import attached_process
@@ -41,16 +42,16 @@ def logs(options: _LogsOptions) -> None:
     """Prints the log of a job or an endpoint, on the local service or on AWS."""
     # The setting is there under `local exec`, which has chosen the service already.
     elsewhere = options.aws or options.endpoint_url or LOG_COMMAND_SETTING in os.environ
-    exists = ServiceFolder(Path(options.dir)).exists()
+    exists = ServiceFolder(user_path(options.dir)).exists()
     if options.was_given("dir") and not exists:
         raise InputError(f"dir: {options.dir} is no folder of the local service. Check the path.")
     is_local = exists and not options.aws and (options.was_given("dir") or not elsewhere)
     with ExitStack() as stack:
         if is_local:
-            stack.enter_context(attached_process(Path(options.dir)))
+            stack.enter_context(attached_process(user_path(options.dir)))
         aws = Aws(options.region, options.endpoint_url, options.assume_role)
         if not _print(aws, options.job, options.follow):
-            _refuse_a_run(Path(options.dir) / "runs", options.job)
+            _refuse_a_run(user_path(options.dir) / "runs", options.job)
             where = (
                 f"in {options.dir}. For one on AWS, add --aws"
                 if is_local
@@ -113,4 +114,4 @@ def _goes_on(aws: Aws, kind: ResourceKind, name: str) -> bool:
     return bool(found and (kind is ENDPOINT or found[kind.status_field] in RUNNING))
 
 
-COMMANDS = {"logs": Command(logs, ("job",))}
+COMMANDS = {"logs": Command(logs, ("job",), example="my-job --follow")}

@@ -56,4 +56,6 @@ def _files(options: ManifestOptions) -> dict[Path, str]:
     return files
 
 
-COMMANDS = {"manifests": Command(write_manifests)}
+COMMANDS = {
+    "manifests": Command(write_manifests, example="--image registry.example/components:1 --out manifests")
+}

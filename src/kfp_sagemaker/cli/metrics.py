@@ -109,4 +109,6 @@ def _as_json(analysis: Analysis) -> dict[str, Any]:
     return asdict(analysis)
 
 
-COMMANDS = {"metrics": Command(_run, ("log",))}
+COMMANDS = {
+    "metrics": Command(_run, ("log",), example="--metric_definitions name=value:loss <<< 'loss=0.25'")
+}

@@ -78,4 +78,7 @@ def _print_logger(_: Inputs) -> None:
     print((bundled("containers") / "common" / "mlperf_logger.py").read_text(encoding="utf-8"), end="")
 
 
-COMMANDS = {"mlperf logger": Command(_print_logger), "mlperf": Command(_score, ("path",))}
+COMMANDS = {
+    "mlperf logger": Command(_print_logger, example="> mlperf_logger.py"),
+    "mlperf": Command(_score, ("path",), example="run.log --target 0.9"),
+}

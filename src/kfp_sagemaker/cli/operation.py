@@ -117,6 +117,10 @@ def _for_the_next_pod(text: str) -> str:
 
 
 def _help(operation: Operation[Any, Any]) -> str:
+    from kfp_sagemaker.operations.usage import example_command, input_groups, usage_of
+
+    earlier = ", ".join(usage_of(operation).after)
+    where = f"with no AWS account, after those of {earlier}" if earlier else "with no AWS account"
     outputs = [
         help.entry(
             name + (" (made only if its path is given)" if artifact_type(field) else ""),
@@ -126,8 +130,10 @@ def _help(operation: Operation[Any, Any]) -> str:
     ]
     return help.page(
         f"{operation.name} --INPUT VALUE ...",
-        f"{operation.description}\nA MAP or LIST is JSON, YAML, file://PATH or an s3:// URI.",
-        help.flags_section("Inputs", operation.input_fields),
+        operation.description,
+        help.example_section(where, example_command(operation)),
+        "A MAP or LIST is JSON, YAML, file://PATH or an s3:// URI. A blank value means unset.",
+        *(help.flags_section(title, fields) for title, fields in input_groups(operation).items()),
         "\n".join(["Outputs, printed as JSON; --NAME_output_path FILE writes one to a file:", *outputs])
         if outputs
         else "",

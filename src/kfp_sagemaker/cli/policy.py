@@ -56,4 +56,4 @@ def print_policy(options: _PolicyOptions) -> dict[str, Any]:
     return policy
 
 
-COMMANDS = {"policy": Command(print_policy, ("pipeline",))}
+COMMANDS = {"policy": Command(print_policy, ("pipeline",), example="pipeline.py", in_project=True)}

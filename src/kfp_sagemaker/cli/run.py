@@ -40,4 +40,4 @@ def run(options: _RunOptions) -> dict[str, Any]:
     return result.outputs
 
 
-COMMANDS = {"run": Command(run, ("pipeline",))}
+COMMANDS = {"run": Command(run, ("pipeline",), example="pipeline.py --images images.yaml", in_project=True)}

@@ -12,6 +12,7 @@ from typing import Any
 from kfp_sagemaker.authoring.run.history import RunRecord, past_runs
 from kfp_sagemaker.cli.command import Command
 from kfp_sagemaker.core.errors import InputError, quoted
+from kfp_sagemaker.core.files import user_path
 from kfp_sagemaker.core.inputs import Inputs, option
 from kfp_sagemaker.core.secrets import without_secrets
 from kfp_sagemaker.local.folder import DEFAULT_FOLDER
@@ -47,9 +48,9 @@ def runs(options: _RunsOptions) -> None:
 
 
 def runs_folder(folder: str, is_given: bool) -> Path:
-    if is_given and not Path(folder).is_dir():
+    if is_given and not user_path(folder).is_dir():
         raise InputError(f"dir: there is no folder {folder}. Check the path.")
-    return Path(folder) / "runs"
+    return user_path(folder) / "runs"
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -38,4 +38,4 @@ def _show_study(options: _StudyOptions) -> dict[str, Any]:
     return document
 
 
-COMMANDS = {"study": Command(_show_study, ("file",))}
+COMMANDS = {"study": Command(_show_study, ("file",), example="tune_cnn.py")}

@@ -72,7 +72,9 @@ def finish_job(inputs: JobInputs, draft: RequestDraft, kind: ResourceKind) -> tu
     """As `finish`. Returns the job's name, and how the step is to treat it."""
     generated = finish(inputs, draft, kind, "job_name")
     if is_in_pod() and generated and not inputs.run_key and not inputs.dry_run:
-        message = "this step has no run_key, so a retry would start a second job. See docs/retries.md."
+        message = (
+            "this step has no run_key, so a retry would start a second job. See docs/concepts/retries.md."
+        )
         draft.planner.warn(message, "run_key")
     resumable = generated and bool(inputs.run_key)
     if resumable or inputs.capacity_retries:

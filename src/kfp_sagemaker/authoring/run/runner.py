@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kfp_sagemaker.authoring.run.result import Run
 from kfp_sagemaker.core.errors import InputError
-from kfp_sagemaker.core.files import why_unwritable
+from kfp_sagemaker.core.files import user_path, why_unwritable
 from kfp_sagemaker.local import attach
 from kfp_sagemaker.local.environment import as_own
 from kfp_sagemaker.local.folder import DEFAULT_FOLDER, ServiceFolder
@@ -65,13 +65,13 @@ def run_pipeline(
         raise InputError("images: AWS runs the real images. Leave it out, or run on the local service.")
     reference = loading.split_reference(os.fspath(pipeline)) if is_file else None
     is_compiled = reference and not loading.is_source(reference[0])
-    runs = Path(dir).resolve() / "runs"
-    if resume and not Path(dir).exists():
+    runs = user_path(dir).resolve() / "runs"
+    if resume and not user_path(dir).exists():
         raise InputError(f"resume: there is no folder {dir}, and so no run. Check dir, or leave resume out.")
     if reason := why_unwritable(runs / "probe"):
         raise InputError(f"dir: {dir} cannot be written: {reason}. Choose another folder.")
     # A pipeline's file may upload its code, and an importer's files are fetched: both need the steps' S3.
-    with _environment(Path(dir), images, aws) as environment, as_own(environment):
+    with _environment(user_path(dir), images, aws) as environment, as_own(environment):
         if reference and is_compiled:
             spec = loading.load_spec(*reference)
         else:

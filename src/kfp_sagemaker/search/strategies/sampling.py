@@ -6,10 +6,11 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 from random import Random
+from typing import Any
 
 from kfp_sagemaker.core.errors import InputError
 from kfp_sagemaker.search.conditions import Grid, active
-from kfp_sagemaker.search.space import Choice, Parameters, Space, draw, grid_point
+from kfp_sagemaker.search.space import Choice, Domain, Float, Parameters, Space, draw, grid_point
 from kfp_sagemaker.search.study import Study
 from kfp_sagemaker.search.traits import BayesSettings, TpeSettings
 from kfp_sagemaker.search.trial import Proposal, Trial, best_trial, seeded
@@ -64,7 +65,7 @@ def by_bayes(
     history, startup = [*prior, *trials], BayesSettings(**study.settings).startup_trials
     if not history:
         # People put a range around a value that they believe in.
-        middle = {name: d.at(0.5) for name, d in study.space.items() if not isinstance(d, Choice)}
+        middle = {name: _middle(d) for name, d in study.space.items() if not isinstance(d, Choice)}
         yield Proposal(draw(study.space, random) | middle)
     elif len(history) < startup:
         yield Proposal(_latin_point(study, len(history) - 1, startup - 1))
@@ -73,6 +74,12 @@ def by_bayes(
 
         yield from map(Proposal, promising_points(study, history, random))
         yield from by_sobol(study, prior, trials, random)
+
+
+def _middle(domain: Domain) -> Any:
+    """0.001, where a log scale's arithmetic gives 0.0010000000000000002."""
+    value = domain.at(0.5)
+    return domain.nearest(float(f"{value:.12g}")) if isinstance(domain, Float) else value
 
 
 def by_sobol(study: Study, prior: Sequence[Trial], trials: Sequence[Trial], _: Random) -> Iterator[Proposal]:
