@@ -650,7 +650,7 @@ def invoke(
         components.invoke(
             endpoint_name="digits",
             content_type="text/csv",
-            body="0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0,0,0,0,16,16,0,0,0",
+            body="0,0,0,9,9,0,0,0,0,0,0,9,9,0,0,0,0,0,0,9,9,0,0,0,0,0,0,9,9,0,0,0,0,0,0,9,9,0,0,0,0,0,0,9,9,0,0,0,0,0,0,9,9,0,0,0,0,0,0,9,9,0,0,0",
         )
 
     Args:
@@ -933,7 +933,10 @@ def process(
             role="arn:aws:iam::123456789012:role/local",
             instance_type="ml.m5.large",
             container_arguments=["prepare"],
-            output_config={"train": "s3://sagemaker-local/digits/train", "validation": "s3://sagemaker-local/digits/validation"},
+            output_config={
+                "train": "s3://sagemaker-local/digits/train",
+                "validation": "s3://sagemaker-local/digits/validation"
+            },
         )
 
     Args:
@@ -1029,7 +1032,24 @@ def submit(
 
     Example:
         components.submit(
-            request={"AlgorithmSpecification": {"TrainingImage": "kfp-sagemaker-digits", "TrainingInputMode": "File"}, "RoleArn": "arn:aws:iam::123456789012:role/local", "OutputDataConfig": {"S3OutputPath": "s3://sagemaker-local/models"}, "ResourceConfig": {"InstanceType": "ml.m5.large", "InstanceCount": 1, "VolumeSizeInGB": 10}, "StoppingCondition": {"MaxRuntimeInSeconds": 600}},
+            request={
+                "AlgorithmSpecification": {
+                    "TrainingImage": "kfp-sagemaker-digits",
+                    "TrainingInputMode": "File"
+                },
+                "RoleArn": "arn:aws:iam::123456789012:role/local",
+                "OutputDataConfig": {
+                    "S3OutputPath": "s3://sagemaker-local/models"
+                },
+                "ResourceConfig": {
+                    "InstanceType": "ml.m5.large",
+                    "InstanceCount": 1,
+                    "VolumeSizeInGB": 10
+                },
+                "StoppingCondition": {
+                    "MaxRuntimeInSeconds": 600
+                }
+            },
         )
 
     Args:

@@ -4,7 +4,6 @@ import logging
 import re
 from contextlib import ExitStack
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from kfp_sagemaker.authoring.run.history import RunRecord, past_runs, run_called
@@ -47,7 +46,7 @@ def compare(options: _CompareOptions) -> None:
         raise InputError(
             f"compare takes 2 to {_MOST_RUNS} runs, and has {len(records)}. `kfp-sagemaker runs` lists them."
         )
-    page = Path(options.html or folder / "compare.html")
+    page = user_path(options.html or folder / "compare.html")
     if reason := why_unwritable(page):
         raise InputError(f"html: {page} cannot be written: {reason}. Name another.")
     compared = {run.id: _compared(run) for run in records if run.aws}

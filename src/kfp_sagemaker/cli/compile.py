@@ -8,7 +8,7 @@ from kfp_sagemaker.authoring.compiled import loading
 from kfp_sagemaker.cli.command import Command
 from kfp_sagemaker.cli.lint import LintOptions, lint_spec
 from kfp_sagemaker.core.errors import InputError
-from kfp_sagemaker.core.files import why_unwritable, write_whole
+from kfp_sagemaker.core.files import user_path, why_unwritable, write_whole
 from kfp_sagemaker.core.inputs import REQUIRED, option
 
 _COMPILED_HEADER = b"# PIPELINE DEFINITION"
@@ -43,7 +43,7 @@ def compile_pipeline(options: _CompileOptions) -> dict[str, Any]:
 
 
 def _writable_output(given: str, source: Path) -> Path:
-    output = Path(given or f"{source.stem}.yaml")
+    output = user_path(given or f"{source.stem}.yaml")
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"output: {output} would hold YAML. End its name in .yaml.")
     if reason := why_unwritable(output):

@@ -46,7 +46,7 @@ class _Attached(_InFolder):
     )
 
     def attach(self, **where: Any) -> AbstractContextManager[dict[str, str]]:
-        return attach(user_path(self.dir), Path(self.images) if self.images else None, **where)
+        return attach(user_path(self.dir), user_path(self.images) if self.images else None, **where)
 
 
 class _Serve(_Attached):
@@ -99,7 +99,7 @@ def _serve(options: _Serve) -> None:
         port=options.port,
         host=options.host,
         allowed_hosts=options.allowed_hosts,
-        env_file=Path(options.env_file) if options.env_file else None,
+        env_file=user_path(options.env_file) if options.env_file else None,
     ) as environment:
         stale = {*RIVAL_VARIABLES, *os.environ} - environment.keys()
         print("unset", *map(shlex.quote, sorted(stale)))

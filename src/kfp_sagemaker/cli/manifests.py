@@ -43,9 +43,9 @@ def _files(options: ManifestOptions) -> dict[Path, str]:
     render = manifests.ir_text if options.format == "ir" else manifests.manifest_text
     image = options.image or manifests.configured_image()
     operations = [load_operation(name) for name in NAMES]
-    files = {Path(options.out, "README.md"): reference.index(operations)}
+    files = {user_path(options.out) / "README.md": reference.index(operations)}
     for operation in operations:
-        folder, (script, text) = Path(options.out, operation.name), reference.launcher(operation)
+        folder, (script, text) = user_path(options.out) / operation.name, reference.launcher(operation)
         files[folder / "component.yaml"] = render(operation, image)
         files[folder / manifests.KFP2_FILE] = manifests.manifest_text(operation, image, kfp2=True)
         files |= {folder / "README.md": reference.readme(operation), folder / script: text}

@@ -10,7 +10,7 @@ from typing import Any
 from kfp_sagemaker.aws.client import identity
 from kfp_sagemaker.cli import flags, help
 from kfp_sagemaker.core.errors import NOT_UTF8, ServiceError, near_miss, quoted
-from kfp_sagemaker.core.files import why_unwritable, write_whole
+from kfp_sagemaker.core.files import user_path, why_unwritable, write_whole
 from kfp_sagemaker.core.inputs import is_blank, kind_of
 from kfp_sagemaker.core.secrets import without_secrets
 from kfp_sagemaker.core.values import as_text, is_utf8
@@ -50,7 +50,7 @@ def run_operation(
         if flag not in path_flags:
             faults.append(f"{flag}: there is no such output.{near_miss(flag, path_flags)}")
         elif not is_blank(path):
-            paths[path_flags[flag]] = Path(path)
+            paths[path_flags[flag]] = user_path(path)
     for flag in [flag for flag, text in given.items() if not is_utf8(text) and not _names_a_file(text)]:
         faults.append(f"{flag} {NOT_UTF8}")
         given[flag] = given[flag].encode(errors="replace").decode()  # So that the other checks can go on.

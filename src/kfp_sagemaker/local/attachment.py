@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from kfp_sagemaker.core.files import user_path
 from kfp_sagemaker.local import credentials, environment
 from kfp_sagemaker.local.address import ServiceAddress
 from kfp_sagemaker.local.folder import ServiceFolder, is_free, locked
@@ -45,8 +46,8 @@ def attach(
     """
     wanted = ServiceAddress.checked(port, host, allowed_hosts)
     name_for_pods = wanted.name_for_pods() if env_file else ""
-    entries = read_map(Path(images)) if images else []
-    home = ServiceFolder(Path(folder))
+    entries = read_map(user_path(images)) if images else []
+    home = ServiceFolder(user_path(folder))
     home.prepare()
     with ExitStack() as stack:
         with home.refusing():

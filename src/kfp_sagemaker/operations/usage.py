@@ -6,6 +6,7 @@ The examples run on the local service, with the sample programs. Later ones use 
 import json
 import re
 import shlex
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +40,7 @@ _OUT = {"model_artifact_path": f"{_BUCKET}/models"}
 _ACCURACY = {"metric_definitions": {"accuracy": "name=value"}}
 _MODEL = f"{_BUCKET}/models/digits/output/model.tar.gz"
 _SCRIPT = "framework framework_version source_dir entry_point"
-_ONE = ",".join(["0,0,0,16,16,0,0,0"] * 8)
+_ONE = ",".join(["0,0,0,9,9,0,0,0"] * 8)
 
 USAGES = {
     "train": Usage(
@@ -180,13 +181,17 @@ def input_groups(operation: Operation[Any, Any]) -> dict[str, dict[str, FieldInf
 def example_command(operation: Operation[Any, Any]) -> str:
     lines = [f"kfp-sagemaker local exec -- kfp-sagemaker {operation.name}"]
     for name, value in usage_of(operation).example.items():
-        text = value if isinstance(value, str) else json.dumps(value)
-        text = text if isinstance(value, str) or len(text) < 100 else json.dumps(value, indent=2)
+        text = value if isinstance(value, str) else _as_json(value)
         lines.append(f"  --{name} {shlex.quote(text)}".replace("\n", "\n  "))
     lines += ["  --data_output_path digits-model"] * ("data" in operation.outputs.model_fields)
     return " \\\n".join(lines)
 
 
 def example_call(operation: Operation[Any, Any]) -> str:
-    given = (f"    {name}={json.dumps(value)},\n" for name, value in usage_of(operation).example.items())
-    return f"components.{operation.name}(\n{''.join(given)})"
+    given = "".join(f"{name}={_as_json(value)},\n" for name, value in usage_of(operation).example.items())
+    return f"components.{operation.name}(\n{textwrap.indent(given, ' ' * 4)})"
+
+
+def _as_json(value: Any) -> str:
+    line = json.dumps(value)
+    return line if len(line) < 85 else json.dumps(value, indent=4)

@@ -114,5 +114,8 @@ def _environment(folder: Path, images: str | os.PathLike[str] | None, aws: bool)
     if aws:
         yield dict(os.environ)
         return
-    with attach(folder, Path(images) if images else None) as environment, kept_alive(ServiceFolder(folder)):
+    with (
+        attach(folder, user_path(images) if images else None) as environment,
+        kept_alive(ServiceFolder(folder)),
+    ):
         yield environment | default_variables()
