@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint benchmarks lock
+.PHONY: demo test test-cluster lint site benchmarks lock
 
 demo: .venv/has-package
 	$(BIN)/kfp-sagemaker demo
@@ -18,6 +18,9 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/kfp-sagemaker manifests --check
+
+site: .venv/has-docs
+	$(BIN)/mkdocs build
 
 benchmarks: .venv/has-benchmarks .venv/has-torch
 	$(BIN)/python benchmarks/run_all.py

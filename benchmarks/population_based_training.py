@@ -51,7 +51,7 @@ def by_ray(folder: Path) -> list[float]:
     path = os.pathsep.join([str(Path(__file__).resolve().parent), *sys.path])
     subprocess.run(
         [*no_network, sys.executable, "-c", program, folder / "ray.json"],
-        env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": path},
+        env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0", "PYTHONPATH": path},
         stdout=sys.stderr,
         check=True,
     )

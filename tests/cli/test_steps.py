@@ -80,7 +80,7 @@ def test_a_finished_job_is_adopted_by_its_name(local_service, operation):
         ("train", TRAIN | {"hyperparameters": {"sleep": 600}, "max_run_time": 5}, "max_run_time of 5 s"),
         (
             "hyperparameter_tuning",
-            TUNE | {"static_parameters": {"crash": "bad weights"}},
+            TUNE | {"static_parameters": {"crash": "bad weights at X"}},  # Each trial quotes its own value.
             "4 of 4 trials failed",
         ),
         ("hyperparameter_tuning", TUNE | {"static_parameters": {"silent": 1}}, "never printed the objective"),

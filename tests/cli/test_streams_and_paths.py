@@ -72,3 +72,12 @@ def test_files_may_have_any_bytes_in_their_names(tmp_path):
     assert '"a": "1"' in shell(words, cwd=tmp_path).stdout
     assert (tmp_path / (BYTE * 2)).read_text().startswith("train-")
     assert f"cd '{BYTE * 3}'" in shell(["init", BYTE * 3], cwd=tmp_path, PYTHONIOENCODING="utf-8").stdout
+
+
+@slow
+def test_a_tilde_that_no_shell_expanded_is_the_home_folder(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    shell([*DRY_RUN, "--job_name_output_path=~/name"], cwd=tmp_path, HOME=str(home))
+    shell(["manifests", "--image=registry.example/c:1", "--out=~/manifests"], cwd=tmp_path, HOME=str(home))
+    assert {"name", "manifests"} <= {path.name for path in home.iterdir()}
+    assert list(tmp_path.iterdir()) == [home]

@@ -1,4 +1,4 @@
-"""The suite for a real KFP backend. docs/cluster.md says how to run it.
+"""The suite for a real KFP backend. docs/cluster-suite.md says how to run it.
 
 A run takes minutes, mostly of waiting. So the tests marked `side_by_side` in a module all start at once,
 each in a thread. They take the fixture `cluster` and their parameters, and nothing else.
@@ -50,7 +50,7 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(scope="session")
 def kfp_client():
     if missing := [f"{name} ({meaning})" for name, meaning in NEEDED.items() if not os.environ.get(name)]:
-        pytest.skip(f"needs a KFP backend: set {', '.join(missing)}. See docs/cluster.md.")
+        pytest.skip(f"needs a KFP backend: set {', '.join(missing)}. See docs/cluster-suite.md.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         return kfp.Client(host=os.environ["KFP_HOST"], namespace=_namespace())

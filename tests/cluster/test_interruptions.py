@@ -1,4 +1,4 @@
-"""What docs/retries.md says of retries, evictions, signals and failures."""
+"""What docs/concepts/retries.md says of retries, evictions, signals and failures."""
 
 import os
 import time

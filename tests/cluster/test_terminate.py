@@ -37,7 +37,7 @@ def handled(code: str):
 
 
 def await_clean_up(run):
-    """Waits for a terminated run. docs/retries.md explains why the backend may drop its clean-up."""
+    """Waits for a terminated run. The backend may drop its clean-up: see docs/recipes/clean-up.md."""
     assert run.wait() != "SUCCEEDED"
     if run.cluster.has_kubectl:
         listing = run.cluster.kubectl("get", "workflows", "-l", f"pipeline/runid={run.id}", "-o", "json")

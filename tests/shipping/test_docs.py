@@ -1,56 +1,56 @@
-"""Runs what the docs show.
+"""The manual's commands work, its links lead somewhere, and its messages are the product's."""
 
-Each page's sh and python blocks run in order, in a scratch folder. The line `<!-- file: NAME -->` before a
-block saves it instead, and `<!-- not run: REASON -->` skips it.
-"""
-
-import os
+import ast
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from support import pages
 from support.service import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-BLOCK = re.compile(r"^(?:<!-- (file|not run): (.+?) -->\n+)?```(\w*)\n((?s:.*?))^```$", re.M)
-INTERPRETERS = {"sh": ["bash", "-euo", "pipefail"], "python": [sys.executable]}
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 
 
-def runs_something(page):
-    return any(
-        not mark and language in INTERPRETERS for mark, _, language, _ in BLOCK.findall(page.read_text())
-    )
+def name_of(page):
+    return str(page.relative_to(REPOSITORY))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(runs_something, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(pages.runs_something, PAGES)), ids=name_of)
 def test_the_commands_of_a_page_work(page, tmp_path):
     for folder in ("components", "containers", "pipelines"):
         shutil.copytree(REPOSITORY / folder, tmp_path / folder)
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for mark, name, language, text in BLOCK.findall(page.read_text()):
-        if mark == "file":
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_text(text)
-        elif not mark and language in INTERPRETERS:
-            (tmp_path / "block.py").write_text(text)
-            line = [*INTERPRETERS[language], "block.py"]
-            result = subprocess.run(line, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900)
-            assert result.returncode == 0, f"{text}\n{result.stdout[-2000:]}\n{result.stderr[-4000:]}"
+    pages.follow(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_of_a_page_leads_somewhere(page):
-    prose = BLOCK.sub("", page.read_text())
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`\n]*`", "", prose)):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
-            ]
+def test_a_shown_output_may_differ_only_in_numbers_and_names():
+    shown = "job train-x1 completed ... 0.98\nwhich passes.\n"
+    assert pages.missing_lines(shown, "The job train-9z completed with 1e-05, which passes.") == []
+    assert (
+        pages.missing_lines(shown, "The job train-9z failed with 0.98, which does not pass.")
+        == shown.splitlines()
+    )
+
+
+def test_every_link_leads_somewhere_and_every_page_is_linked():
+    reached = {REPOSITORY / "README.md"}
+    for page in PAGES:
+        prose = re.sub(r"`[^`\n]*`", "", pages.BLOCK.sub("", page.read_text()))
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            path = page.parent / target if target else page
+            assert path.exists(), (page, target)
+            reached.add(path.resolve() if target else None)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+                assert anchor in anchors, (page, target)
+    assert set(PAGES) - reached == set()
+
+
+def test_troubleshooting_quotes_messages_that_exist():
+    trees = (ast.parse(path.read_text()) for path in REPOSITORY.glob("src/**/*.py"))
+    texts = "\n".join(str(n.value) for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Constant))
+    quoted = re.findall(r"^### `(.*)`$", (REPOSITORY / "docs/troubleshooting.md").read_text(), re.M)
+    assert quoted
+    assert [message for message in quoted if message not in texts] == []

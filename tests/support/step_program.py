@@ -14,7 +14,7 @@ def train():
     print(f"started {sorted(settings.items())}", flush=True)
     time.sleep(float(settings.get("sleep", 0)))
     if "crash" in settings:
-        raise RuntimeError(settings["crash"])
+        raise RuntimeError(settings["crash"].replace("X", settings.get("x", "X")))
     if "silent" not in settings:
         print(f"loss={float(settings.get('x', 1)) ** 2}")
     (contract.MODEL / "model.txt").write_text("model")

@@ -1,5 +1,6 @@
 """The `logs` command."""
 
+import logging
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,6 +26,8 @@ from kfp_sagemaker.core.secrets import masked, remember
 from kfp_sagemaker.local.attachment import attached_process
 from kfp_sagemaker.local.folder import DEFAULT_FOLDER, ServiceFolder
 from kfp_sagemaker.step.inputs import Connection
+
+log = logging.getLogger(__name__)
 
 _FOLLOW_SECONDS = 1
 
@@ -90,6 +93,8 @@ def _print(aws: Aws, name: str, follow: bool) -> bool:
         tail.drain(_FOLLOW_SECONDS)
     if not tail.readable and kind:
         raise ServiceError(f"The log of {name} cannot be read.")
+    if kind and not (count or follow):
+        log.info("The %s %s has logged nothing so far.", kind.noun, name)
     return bool(kind or count)
 
 

@@ -22,7 +22,7 @@ def _has_role_and_folder(subject: Subject) -> Findings:
             if not given & {name, "defaults"}:
                 lacking.setdefault(name, []).append(task.title)
     for name, (first, *others) in lacking.items():
-        more = f", nor have {len(others)} more steps" if others else ""
+        more = {0: "", 1: ", nor has one more step"}.get(len(others), f", nor have {len(others)} more steps")
         message = f"it has no {name}{more}. Give it, or set {SETTING} when you compile, or in the pods."
         yield Finding(first, message, Severity.WARNING)
 

@@ -127,7 +127,8 @@ def _why_trials_failed(aws: Aws, tuning: Description) -> tuple[list[str], str, l
         if trial["TrainingJobStatus"] in ("Failed", "Completed")
         and "FinalHyperParameterTuningJobObjectiveMetric" not in trial
     }
-    commonest = Counter(reasons.values()).most_common(3)
+    spelling = {_gist(reason): reason for reason in reversed(reasons.values())}
+    commonest = Counter(spelling[_gist(reason)] for reason in reasons.values()).most_common(3)
     summary = [f"{count} of {len(trials)} trials {reason}" for reason, count in commonest]
     shown = next((name for name, reason in reasons.items() if reason == commonest[0][0]), "")
     lines = logs.last_lines(aws, TRAINING.log_group, f"{shown}/") if shown else []
@@ -136,6 +137,11 @@ def _why_trials_failed(aws: Aws, tuning: Description) -> tuple[list[str], str, l
         definitions = job["AlgorithmSpecification"]["MetricDefinitions"].otherwise([])
         summary.append(regex_advice(objective_of(root, job)["MetricName"].value, definitions, lines))
     return summary, shown, lines
+
+
+def _gist(reason: str) -> tuple[str, ...]:
+    """One fault reads differently in each trial: it quotes the trial's numbers, or a set in any order."""
+    return tuple(sorted(re.findall(r"[^\W\d]+|(?<=exit code: )\d+", reason)))
 
 
 def _hints(evidence: str, description: Description) -> list[str]:
