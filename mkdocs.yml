@@ -4,10 +4,12 @@ docs_dir: .
 site_dir: build/site
 strict: true
 use_directory_urls: false # It opens from disk.
+# assets/ is the theme's.
 exclude_docs: |
   /*
   !/README.md
   !/CONTRIBUTING.md
+  !/assets/
   !/components/
   !/containers/
   !/docs/
@@ -26,10 +28,11 @@ markdown_extensions: [pymdownx.highlight, pymdownx.superfences, {toc: {permalink
 theme:
   name: material
   font: false # Nothing is fetched from elsewhere.
-  features: [content.code.copy, navigation.footer]
+  features: [content.code.copy, navigation.footer, toc.integrate]
+extra_css: [docs/site.css]
 
 nav:
-  - README.md
+  - Home: README.md
   - Tutorial: docs/tutorial.md
   - Recipes:
       - Train:
@@ -73,26 +76,26 @@ nav:
       - docs/glossary.md
   - docs/troubleshooting.md
   - Components:
-      - components/README.md
-      - components/train/README.md
-      - components/hyperparameter_tuning/README.md
-      - components/model/README.md
-      - components/deploy/README.md
-      - components/invoke/README.md
-      - components/gate/README.md
-      - components/delete_endpoint/README.md
-      - components/batch_transform/README.md
-      - components/process/README.md
-      - components/submit/README.md
-      - components/stop_jobs/README.md
-      - components/search/README.md
-      - components/architecture_search/README.md
-      - components/benchmark/README.md
-      - components/download/README.md
-      - components/register_model/README.md
-      - components/get_model/README.md
-      - components/set_approval/README.md
-      - components/check_drift/README.md
+      - All components: components/README.md
+      - train: components/train/README.md
+      - hyperparameter_tuning: components/hyperparameter_tuning/README.md
+      - model: components/model/README.md
+      - deploy: components/deploy/README.md
+      - invoke: components/invoke/README.md
+      - gate: components/gate/README.md
+      - delete_endpoint: components/delete_endpoint/README.md
+      - batch_transform: components/batch_transform/README.md
+      - process: components/process/README.md
+      - submit: components/submit/README.md
+      - stop_jobs: components/stop_jobs/README.md
+      - search: components/search/README.md
+      - architecture_search: components/architecture_search/README.md
+      - benchmark: components/benchmark/README.md
+      - download: components/download/README.md
+      - register_model: components/register_model/README.md
+      - get_model: components/get_model/README.md
+      - set_approval: components/set_approval/README.md
+      - check_drift: components/check_drift/README.md
   - Reference:
       - docs/reference/README.md
       - docs/reference/inputs.md
