@@ -4,8 +4,8 @@ name: SageMaker - Deploy Model
 description: Creates or updates an endpoint, and succeeds only once the new config is live.
 inputs:
 - {name: endpoint_name, type: String, description: The endpoint's name. Blank generates one., default: ''}
-- {name: model_name, type: String, description: 'The model to serve: `model_name_1`.', default: ''}
-- {name: instance_type, type: String, description: 'The instance type: `instance_type_1`.', default: ''}
+- {name: model_name, type: String, description: The model to serve. Another name for `model_name_1`., default: ''}
+- {name: instance_type, type: String, description: The instance type. Another name for `instance_type_1`., default: ''}
 - {name: update_endpoint, type: Boolean, description: Let an endpoint that exists with another config be updated.,
   default: 'false'}
 - {name: endpoint_config_name, type: String, description: The config's name. Blank generates one., default: ''}

@@ -142,7 +142,8 @@ inputs:
 - {name: artifact_4, type: Artifact, optional: true, description: 'Its S3 URI replaces ${artifact_4}.'}
 outputs:
 - {name: best_job_name, type: String, description: The winning trial's training job.}
-- {name: best_hyperparameters, type: JsonObject, description: 'All of its hyperparameters, ready for `train`.'}
+- {name: best_hyperparameters, type: JsonObject, description: 'All of its hyperparameters, ready for `train`. In
+    script mode, two of them name the code.'}
 - {name: best_value, type: Float, description: Its value of the objective.}
 - {name: model_artifact_url, type: String, description: The S3 URI of its model.}
 - {name: training_image, type: String, description: The image that it ran.}

@@ -555,8 +555,8 @@ def deploy(
 
     Args:
         endpoint_name: The endpoint's name. Blank generates one.
-        model_name: The model to serve: `model_name_1`.
-        instance_type: The instance type: `instance_type_1`.
+        model_name: The model to serve. Another name for `model_name_1`.
+        instance_type: The instance type. Another name for `instance_type_1`.
         update_endpoint: Let an endpoint that exists with another config be updated.
         autoscaling: For every variant: `{"min": 2, "max": 8, "invocations_per_instance": 500}`, per
             minute, or with `concurrency_per_instance`. An asynchronous one may have min 0. Blank keeps
@@ -1329,7 +1329,8 @@ def search(
 
     Outputs:
         best_job_name: The winning trial's training job.
-        best_hyperparameters: All of its hyperparameters, ready for `train`.
+        best_hyperparameters: All of its hyperparameters, ready for `train`. In script mode, two of them
+            name the code.
         best_value: Its value of the objective.
         model_artifact_url: The S3 URI of its model.
         training_image: The image that it ran.

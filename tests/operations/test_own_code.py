@@ -205,6 +205,14 @@ def test_a_model_that_is_missing_or_no_archive_creates_nothing(cloud, repacked, 
     assert (objects_in(folder), cloud.sagemaker.list_models(MaxResults=100)["Models"]) == (1, before)
 
 
+@pytest.mark.parametrize("files", [{}, {"weights": "1"}], ids=["empty", "saved"])
+def test_a_model_with_no_file_is_warned_of(cloud, repacked, files, caplog):
+    model = model_with(cloud, files)
+    repacked(model)
+    run("model", **STEP, model_artifact_url=model)
+    assert caplog.text.count("must save its model in $SM_MODEL_DIR") == (0 if files else 2)
+
+
 def test_a_model_that_hosting_cannot_unpack_is_warned_of(caplog):
     world = World()
     world.objects["bucket", "model.tar.gz"] = b"PK\x03\x04"

@@ -16,7 +16,7 @@ OPTIMIZER = {"type": "choice", "values": ["adam", "sgd"]}
         ({"optimizer": ["SGD"]}, "not a value of 'optimizer'. Did you mean 'sgd'"),
         ({"rate": [0.5]}, "continuous"),
         ({"optimizer": []}, "space.momentum.when"),
-        ("optimizer == sgd", "space.momentum.when"),
+        ("optimizer == sgd", "space.momentum.when.*such as {optimizer"),
     ],
 )
 def test_a_condition_that_can_never_be_met_is_refused(when, message):

@@ -150,7 +150,8 @@ def test_keys_tell_searches_apart_and_find_them_again():
     [
         ({"study": RANDOM | {"space": {"x": X | {"high": 2}}}}, "differs in space.x"),
         ({"instance_type": "ml.p3.2xlarge"}, "differs in ResourceConfig"),
-        ({"run_key": "tonight"}, "belongs to another run"),
+        ({"channels": {"code": "s3://bucket/new"}}, "channels or the code in source_dir .* warm_start"),
+        ({"run_key": "tonight"}, "belongs to another run.*raise max_trials"),
     ],
 )
 def test_another_search_under_the_same_name_is_refused(change, message):

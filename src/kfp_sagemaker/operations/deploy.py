@@ -48,9 +48,11 @@ class _DeployInputs(WaitsForQuota):
     defaults_sections = ("EndpointConfig", "Endpoint")
 
     endpoint_name: str = option("", "The endpoint's name. Blank generates one.")
-    model_name: str = option("", "The model to serve: `model_name_1`.", added=True, same_as="model_name_1")
+    model_name: str = option(
+        "", "The model to serve. Another name for `model_name_1`.", added=True, same_as="model_name_1"
+    )
     instance_type: str = option(
-        "", "The instance type: `instance_type_1`.", added=True, same_as="instance_type_1"
+        "", "The instance type. Another name for `instance_type_1`.", added=True, same_as="instance_type_1"
     )
     update_endpoint: bool = option(False, "Let an endpoint that exists with another config be updated.")
     endpoint_config_name: str = option("", "The config's name. Blank generates one.")

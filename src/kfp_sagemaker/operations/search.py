@@ -42,7 +42,9 @@ _STOPPING_SECONDS = 150  # The driver's longest pause between looks, and SageMak
 
 class _SearchOutputs(Outputs):
     best_job_name: str = output("The winning trial's training job.")
-    best_hyperparameters: dict[str, str] = output("All of its hyperparameters, ready for `train`.")
+    best_hyperparameters: dict[str, str] = output(
+        "All of its hyperparameters, ready for `train`. In script mode, two of them name the code."
+    )
     best_value: float = output("Its value of the objective.")
     model_artifact_url: str = output("The S3 URI of its model.")
     training_image: str = output("The image that it ran.")
@@ -69,6 +71,8 @@ def plan_search(inputs: SearchInputs, planner: Planner) -> Plan[_PlannedStudy] |
         return None
     job = with_objective(with_study_job(inputs, study, planner), study, planner)
     earlier = warm_start_folders(job, study, planner)
+    if earlier:
+        planner.shown["warm_start"] = {"folders": earlier, "note": "A dry run does not look into them."}
     with planner.reading("study", "strategy"):
         if planned := plan_trials(
             job,
@@ -103,9 +107,8 @@ def run_search(planned: _PlannedStudy, aws: Aws) -> _SearchOutputs:
     trials = replace(
         planned.trials, search=replace(search, strategy=make_strategy(study, prior), identity=identity)
     )
-    log.info(
-        "Up to %d trials by %s, %d at a time.", study.planned_trials, study.strategy, study.trials_at_once
-    )
+    count = f"{study.planned_trials} trial{'s' * (study.planned_trials > 1)}"
+    log.info("Up to %s by %s, %d at a time.", count, study.strategy, study.trials_at_once)
 
     watch = CheckpointWatch(study) if study.traits.has_population else None
     best, driver = run_trials(trials, aws, partial(SearchReport, requests.name, study), watch)

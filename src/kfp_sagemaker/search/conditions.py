@@ -55,7 +55,7 @@ def _fault_of(name: str, values: list[Any], space: Space) -> str:
         remedy = near_miss(name, space) or " Add it there, as a constant if it is fixed."
         return f"names {quoted(name)}, which is not in the space.{remedy}"
     if switch.size is None:
-        return f"names {quoted(name)}, which is continuous. A condition needs a choice or an integer."
+        return f"names {quoted(name)}, which is continuous. Name a choice, an integer or a constant."
     if isinstance(switch, Constant):  # Fixing a switch is how one branch is searched alone.
         return ""
     listed = set(map(as_text, switch.values)) if isinstance(switch, Choice) else set()

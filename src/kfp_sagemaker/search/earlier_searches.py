@@ -42,7 +42,7 @@ def _usable_trials(study: Study, journal: Journal, uri: str) -> list[Trial]:
         if not journal.exists():
             raise InputError(
                 f"warm_start: there is no search in {uri}. Give the job_name of one under the same "
-                "model_artifact_path, or the S3 folder that holds its journal/."
+                "model_artifact_path, or the S3 folder that holds its journal/. A tuning job is no search."
             )
         trials = journal.trials()
         same_objective = journal.was_begun_with("objective", identity_of(study.objective))

@@ -22,7 +22,12 @@ log = logging.getLogger(__name__)
 VERSION = 1
 _HEADER = "journal/search.json"
 _TRIALS = "journal/trials"
-_REMEDY = "Choose another job_name, or leave it blank to get a generated one."
+_REMEDY = (
+    "Choose another job_name, or leave it blank to get a generated one. "
+    "A new search of hyperparameters can learn from this one's trials: give its name as warm_start."
+)
+# The fields of a request in which the user's own code is named, by a hash of its content.
+_WITH_CODE = {"HyperParameters": "hyperparameters", "InputDataConfig": "channels"}
 
 
 class Journal:
@@ -125,10 +130,14 @@ class Journal:
                 "resume that search, or another together with another job_name or none."
             )
         if changed:
-            raise InputError(f"{where} exists, and differs in {', '.join(changed)}. {_REMEDY}")
+            inputs = ", ".join(_WITH_CODE[name] for name in changed if name in _WITH_CODE)
+            cause = f": the {inputs} or the code in source_dir have changed" if inputs else ""
+            raise InputError(f"{where} exists, and differs in {', '.join(changed)}{cause}. {_REMEDY}")
         if (owner := self._header.get("run")) != run:
             whose = f"run {owner}" if owner else "it has no run key"
-            raise InputError(f"{where} belongs to another run ({whose}). {_REMEDY}")
+            raise InputError(
+                f"{where} belongs to another run ({whose}). {_REMEDY} To extend it, raise max_trials."
+            )
 
     def _extend(self, fresh: dict[str, Any], planned: int) -> list[Trial]:
         """Gives the search to the run that raised max_trials, with a deadline of its own."""

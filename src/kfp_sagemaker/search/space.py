@@ -51,13 +51,21 @@ def _as_list(values: Any) -> Any:
     return values if isinstance(values, list) else [values]
 
 
+def _as_conditions(when: Any) -> Any:
+    if not isinstance(when, dict):
+        raise ValueError("write a map from a parameter to its values, such as {optimizer: [sgd]}")
+    return when
+
+
 _Values = Annotated[list[FiniteJson], Field(min_length=1, max_length=MOST_CHOICES)]
 
 
 class _Parameter(StudyPart):
     """It is sent only if each parameter named in `when` has one of the values listed there."""
 
-    when: dict[str, Annotated[_Values, BeforeValidator(_as_list)]] = {}
+    when: Annotated[
+        dict[str, Annotated[_Values, BeforeValidator(_as_list)]], BeforeValidator(_as_conditions)
+    ] = {}
 
 
 class Range(_Parameter):

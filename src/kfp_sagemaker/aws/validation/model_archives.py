@@ -18,6 +18,10 @@ log = logging.getLogger(__name__)
 
 _HEAD_BYTES = 4 << 20
 _UNPACKED_BYTES = 64 << 20
+_EMPTY_BYTES = 4096
+NO_MODEL_SAVED = (
+    "it holds no file. The training program must save its model in $SM_MODEL_DIR, which is /opt/ml/model."
+)
 _REPACK = "Pack the files again with: tar -czhf model.tar.gz -C FOLDER ."
 
 
@@ -71,6 +75,13 @@ def warn_of_archive(aws: Aws, uri: str, label: str) -> None:
         return
     if problem := archive_problem(io.BytesIO(head), is_whole=len(head) < _HEAD_BYTES, limit=_UNPACKED_BYTES):
         log.warning("%s %s: %s", label, quoted(uri), problem)
+    elif len(head) < _EMPTY_BYTES and not _has_a_file(head):
+        log.warning("%s %s: %s", label, quoted(uri), NO_MODEL_SAVED)
+
+
+def _has_a_file(archive: bytes) -> bool:
+    with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
+        return any(member.isfile() for member in tar)
 
 
 def _member_problem(member: tarfile.TarInfo) -> str:

@@ -15,7 +15,8 @@ from botocore.exceptions import BotoCoreError
 from kfp_sagemaker.aws.client import s3, s3_files
 from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.aws.resources.names import digest
-from kfp_sagemaker.core.errors import InputError, ServiceError
+from kfp_sagemaker.aws.validation.model_archives import NO_MODEL_SAVED
+from kfp_sagemaker.core.errors import InputError, ServiceError, quoted
 from kfp_sagemaker.operations.serving.code_folder import CodeFolder, code_folder, program_for
 from kfp_sagemaker.step.references import map_text
 from kfp_sagemaker.step.script import Script
@@ -121,8 +122,10 @@ class Repacking:
             gzip.GzipFile("", "wb", 1, target, mtime=0) as zipped,
             tarfile.TarFile(fileobj=zipped, mode="w", copybufsize=_BLOCK) as tar,
         ):
+            files = 0
             try:
                 for member, content in _members(reply["Body"]) if reply else ():
+                    files += member.isfile()
                     if not code.replaces(member.name):
                         tar.addfile(member, content)
                         _forget_members(tar)
@@ -134,6 +137,8 @@ class Repacking:
                     "Pack it with `tar czf`, or give a folder's URI with a slash at its end."
                 ) from None
             code.add_to(tar)
+        if reply and not files:
+            log.warning("model_artifact_url %s: %s", quoted(self.model), NO_MODEL_SAVED)
         return True
 
     def _copy_folder(self, aws: Aws, uri: str, code: CodeFolder, options: dict[str, Any]) -> None:
