@@ -2,7 +2,9 @@ import math
 from html.parser import HTMLParser
 
 from kfp_sagemaker.metrics.diagnose.diagnosis import MetricWarning
+from kfp_sagemaker.report.page import Page, Report, Section, Table
 from kfp_sagemaker.report.training import TrainingReport
+from kfp_sagemaker.report.trials import RankedMetric, TrialRow, trial_sections
 from kfp_sagemaker.report.tuning import TuningReport
 from support.report_data import training_job, tuning_job
 
@@ -89,3 +91,19 @@ def test_a_tuning_job_that_failed_before_any_trial_still_has_a_report():
     job, _ = tuning_job(0)
     job |= {"HyperParameterTuningJobStatus": "Failed", "FailureReason": "No quota"}
     assert "No quota" in Document(TuningReport(job, []).html()).texts
+
+
+def test_a_missing_value_is_aligned_with_its_column():
+    class OneTable(Report):
+        def page(self):
+            table = Table(["text", "number"], [["a", 1], [None, None]])
+            return Page("Kind", "name", sections=[Section("Rows", [table])])
+
+    assert '<td class="none">–</td><td class="none number">–</td>' in OneTable().html()
+
+
+def test_a_parameter_that_the_winner_lacks_is_not_called_the_best():
+    points = [{"c": "1"}, {"c": "2", "degree": "4"}, {"c": "3", "degree": "2"}]
+    trials = [TrialRow(str(loss), "Completed", point, loss) for loss, point in enumerate(points)]
+    notes = [chart.note for chart in trial_sections(trials, RankedMetric("loss", maximize=False))[1].blocks]
+    assert notes == ["best at 1", "best at 4, of the trials that have it"]

@@ -169,7 +169,8 @@ def input_groups(operation: Operation[Any, Any]) -> dict[str, dict[str, FieldInf
     often = {
         name: left.pop(name) for name in dict.fromkeys([*usage.example, *required, *usage.often.split()])
     }
-    groups = {"Most often needed": often, usage.own_title: {}} | {title: {} for title in _GROUPS}
+    groups = {"Most often needed": often}
+    groups |= {title: {} for title in (usage.own_title, *_GROUPS)}
     for name, field in left.items():
         titles = (title for title, pattern in _GROUPS.items() if re.fullmatch(pattern, name))
         # `invoke` waits for a reply, where a job waits for spot instances.

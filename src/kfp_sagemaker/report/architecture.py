@@ -45,7 +45,7 @@ class ArchitectureReport(Report):
                 "Billable time": duration(sum(iteration.trial.billable_seconds for iteration in iterations)),
             }
         table = Table(
-            ["Trial", "Depths", "Branches", "Skips", "Parameters", "Steps", "Accuracy", "Job", "Then pruned"],
+            ["Trial", "Depths", "Branches", "Skips", "Parameters", "Steps", "Accuracy", "Job"],
             [_row(*columns) for columns in zip(iterations, sizes, accuracies, strict=True)],
             highlight=len(iterations) - 1 if finished else None,
         )
@@ -54,10 +54,12 @@ class ArchitectureReport(Report):
             _trend("Parameters", sizes, settings),
             _trend("Skip connections", [len(each.architecture.skip_keys()) for each in iterations], settings),
         ]
+        pruned = [[each.title, ", ".join(each.pruned)] for each in iterations if each.pruned]
         drawings = [_drawing(iteration, settings.envelopecell) for iteration in iterations]
         sections = [
             failure_section(failure),
             Section("Iterations", [*trends, table]),
+            Section("What was pruned", [Table(["After", "Branches"], pruned)] if pruned else []),
             Section("Architectures", [Text(_KEY), *drawings] if drawings else []),
         ]
         return Page("Architecture search", name, "Failed" if failure else "Completed", headline, sections)
@@ -74,16 +76,8 @@ def _parameter_count(iteration: Iteration, settings: ConstructionSettings) -> in
 def _row(iteration: Iteration, size: int, accuracy: float | None) -> list[Value]:
     architecture, trial = iteration.architecture, iteration.trial
     counts = [len(architecture.branch_keys()), len(architecture.skip_keys()), size]
-    pruned = ", ".join(iteration.pruned) or None
-    return [
-        iteration.title,
-        architecture.depths,
-        *counts,
-        trial.parameters["steps"],
-        accuracy,
-        trial.job_name,
-        pruned,
-    ]
+    steps = trial.parameters["steps"]
+    return [iteration.title, architecture.depths, *counts, steps, accuracy, trial.job_name]
 
 
 def _trend(

@@ -38,6 +38,10 @@ class Table:
     rows: Sequence[Sequence[Value]]
     highlight: int | None = None
 
+    @property
+    def numeric_columns(self) -> set[int]:
+        return {at for row in self.rows for at, cell in enumerate(row) if isinstance(cell, int | float)}
+
 
 @dataclass(frozen=True)
 class Chart:

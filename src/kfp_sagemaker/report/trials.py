@@ -95,11 +95,12 @@ def _effect(
     if categories:
         positions = {text: index for index, text in enumerate(categories)}
     points = [(float(positions[text]), value) for text, value in pairs if text in positions]
+    scope = "" if name in ranked[0].parameters else ", of the trials that have it"
     return charts.plot(
         name,
         [Trace(points[1:], "", "dots", charts.MUTED), Trace(points[:1], "", "dots", charts.HIGHLIGHT)],
         y_label=objective.name,
-        note=f"best at {charts.label(_brief(pairs[0][0]))}",
+        note=f"best at {charts.label(_brief(pairs[0][0]))}{scope}",
         log_x=logarithmic or _is_spread_out([x for x, _ in points]),
         log_y=_is_spread_out([value for _, value in points]),
         categories=[text.strip('"') for text in categories],

@@ -68,7 +68,7 @@ def _losses(study: Study, finished: Sequence[Trial]) -> np.ndarray:
     losses = np.array([study.objective.loss(trial.value) for trial in finished])
     known = losses[np.isfinite(losses)]
     if len(set(known)) < 2:  # Then all that there is to learn is where trials fail.
-        return np.isinf(losses).astype(float)
+        return np.where(np.isinf(losses), 1.0, 0.0)
     return np.asarray(losses.clip(max=known.max()))
 
 
