@@ -82,8 +82,9 @@ def test_a_grid_tries_each_value_and_judges_by_the_last_report(cloud):
 
 def test_bayesian_search_closes_in_on_the_optimum(cloud):
     code = "print('loss=%f' % abs(float(hp['x']) - 0.3))"
-    _, trials = tune(cloud, code, trials=40, parallel=1, Strategy="Bayesian")
-    assert statistics.median(map(value, trials[20:])) < statistics.median(map(value, trials[:10])) / 2
+    _, trials = tune(cloud, code, trials=20, parallel=1, Strategy="Bayesian")
+    # Random points do this once in 100,000 searches.
+    assert sum(value(trial) < 0.02 for trial in trials) >= 7
 
 
 def test_scaling_types_and_the_seed(cloud):
