@@ -46,6 +46,8 @@ tuner = HyperparameterTuner(
     objective_type="Minimize",
     max_jobs=3,
     max_parallel_jobs=3,
+    # By default both SDKs name it after the image and the minute, and their tests share a service.
+    base_tuning_job_name="three",
 )
 tuner.tune(data)
 seen["best"] = tuner.describe().best_training_job.tuned_hyper_parameters["factor"]

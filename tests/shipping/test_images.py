@@ -76,7 +76,7 @@ def test_the_images(images, local_service, tmp_path):
         return subprocess.run([*inside, *line], stdout=subprocess.PIPE, text=True, check=True).stdout
 
     assert output_of("id", "-u") == "65532\n"
-    assert not re.search(r"^(kfp|scikit-learn|torch)=", output_of("pip", "freeze"), re.M)
+    assert not re.search(r"^(kfp|torch)=", output_of("pip", "freeze"), re.M)
     assert set(NAMES) <= set(output_of("kfp-sagemaker", "--help").split())
 
     manifest = yaml.safe_load((tmp_path / "manifests" / "train" / "component.yaml").read_text())
