@@ -83,4 +83,4 @@ DEVELOPMENT = {
     "6 integers": Problem(box((8, 48), (1, 4), (1, 16), (1, 16), (16, 48), (16, 48), kind="int"), threads),
     **_real_problems(tuning_tasks.DEVELOPMENT),
 }
-HELD_OUT = _real_problems(tuning_tasks.HELD_OUT) | _bbob_problems(range(2, 25, 4))
+HELD_OUT = _real_problems(tuning_tasks.HELD_OUT) | _bbob_problems(range(2, 25, 2))
