@@ -93,7 +93,7 @@ def test_a_folder_goes_up_and_comes_back(project):
     ("words", "cause"),
     [
         (["logs", "no-such-job"], "There is no job or endpoint 'no-such-job'"),
-        (["compare", "zz", "yy"], "'zz' is no run"),
+        (["compare", "z0", "y0"], "'z0' is no run"),  # Ids are random, but hold no 0.
         (["local", "cp", "a", "b"], "Exactly one of the two must be an S3 URI"),
         (["local", "cp", "missing", f"s3://{BUCKET}/a"], "is no file"),
         (["local", "cp", f"s3://{BUCKET}/out", "bars.py"], "Name a folder as the target"),
