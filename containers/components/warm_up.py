@@ -15,7 +15,7 @@ from scipy import stats
 import kfp_sagemaker
 from kfp_sagemaker.aws.framework_images import find_image
 from kfp_sagemaker.report import charts
-from kfp_sagemaker.search.strategies.loss_model import LossModel
+from kfp_sagemaker.search.strategies.loss_model import LossModel, Results
 
 # These need kfp or the local service's libraries, or only gather commands that may.
 ELSEWHERE = {"__main__", "authoring", "cli", "components", "local"}
@@ -51,7 +51,8 @@ def main() -> None:
     charts.warm_up()
     find_image("kmeans", "", "", "ml.m5.large", "us-east-1", "training")
     points = stats.qmc.Sobol(2).random(4)
-    LossModel(points, np.arange(4.0), points[:1]).promise(points)
+    results = Results(points, np.arange(4.0))
+    LossModel(results, points[:1], results).promise(points)
     stats.ks_2samp([0, 1], [1, 2], method="asymp")
     stats.chi2_contingency([[1, 2], [3, 4]])
 

@@ -5,7 +5,9 @@ from random import Random
 
 import pytest
 
-from kfp_sagemaker.search.strategies import make_strategy
+from kfp_sagemaker.search.strategies import loss_model, make_strategy
+from kfp_sagemaker.search.strategies.bayes import promising_points
+from kfp_sagemaker.search.trial import Proposal, Trial
 from support.studies import play, study_of
 
 X = {"type": "float", "low": -10, "high": 10}
@@ -58,3 +60,38 @@ def test_it_leaves_the_region_where_trials_fail():
 def test_equal_results_do_not_stop_it_from_covering_the_space():
     _, points = points_of({"x": X}, lambda x: 1.0)
     assert {point["x"] // 4 for point in points} >= {-3, -2, -1, 0, 1}
+
+
+def random_trials(count, score):
+    random = Random(0)
+    points = [{"x": random.uniform(-10, 10), "y": random.uniform(-10, 10)} for _ in range(count)]
+    return [Trial(n, Proposal(point), *score(n, **point)) for n, point in enumerate(points)]
+
+
+def test_a_hurried_proposal_does_not_depend_on_the_ones_before():
+    study = study_of(max_trials=300, space={"x": X, "y": X})
+    trials = random_trials(215, lambda _, x, y: ("completed", (x - 6) ** 2 + abs(y)))
+    strategy = make_strategy(study, hurried=True)
+    *_, last = (strategy.propose(trials[:count]) for count in range(207, 216))
+    loss_model._fitted.cache_clear()
+    assert make_strategy(study, hurried=True).propose(trials) == last
+
+
+def test_hurry_changes_only_a_long_search():
+    study = study_of(max_trials=300, space={"x": X, "y": X})
+    trials = random_trials(79, lambda _, x, y: ("completed", (x - 6) ** 2 + abs(y)))
+
+    def offered(count, hurried):
+        return list(promising_points(study, trials[:count], Random(0), hurried))
+
+    assert offered(63, hurried=True) == offered(63, hurried=False)
+    assert offered(79, hurried=True) != offered(79, hurried=False)
+
+
+@pytest.mark.parametrize("early", [("failed", None), ("running", None), ("completed", 500.0)])
+def test_the_model_offers_points_from_late_results_when_the_early_ones_tell_nothing(early):
+    trials = random_trials(79, lambda n, x, y: early if n < 64 else ("completed", (x - 6) ** 2 + y**2))
+    study = study_of(max_trials=99, space={"x": X, "y": X})
+    offered = list(promising_points(study, trials, Random(0), hurried=True))
+    assert offered
+    assert all(abs(value) <= 10 for point in offered for value in point.values())

@@ -6,6 +6,7 @@ Every domain maps the unit interval onto its values (`at`), which is all that dr
 import json
 import math
 from decimal import Decimal
+from functools import lru_cache
 from random import Random
 from statistics import NormalDist
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -45,6 +46,13 @@ def is_number(value: object) -> bool:
 def _exact(number: float) -> Decimal:
     """Steps are counted in decimal, so that 0.1 + 2 * 0.1 reaches a program as 0.3."""
     return Decimal(repr(number))
+
+
+@lru_cache(maxsize=1024)  # Every proposal asks again for each trial that its model sees.
+def _steps(low: float, high: float, step: float) -> tuple[int, float]:
+    """How many whole steps fit into a range, and where the last one ends."""
+    count = int((_exact(high) - _exact(low)) / _exact(step))
+    return count, float(_exact(low) + count * _exact(step))
 
 
 def _as_list(values: Any) -> Any:
@@ -92,7 +100,7 @@ class Range(_Parameter):
         """How many values there are, or None for a continuum."""
         if self.step is None:
             return 1 if self.low == self.high else None
-        return int((_exact(self.high) - _exact(self.low)) / _exact(self.step)) + 1
+        return _steps(self.low, self.high, self.step)[0] + 1
 
     def nth(self, index: int) -> float:
         value = _exact(self.low) + index * _exact(self.step or 0)
@@ -120,7 +128,8 @@ class Range(_Parameter):
     def _span(self) -> tuple[float, float]:
         """The bounds on the range's own scale, widened so that each end gets a whole step's share."""
         margin = (self.step or 0) / 2
-        low, high = self.low - margin, self.nearest(self.high) + margin
+        last = self.high if self.step is None else _steps(self.low, self.high, self.step)[1]
+        low, high = self.low - margin, last + margin
         return (math.log(max(low, self.low / 2)), math.log(high)) if self.log else (low, high)
 
 

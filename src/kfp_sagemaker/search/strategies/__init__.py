@@ -22,6 +22,13 @@ _STRATEGIES: dict[str, Callable[[Study, Sequence[Trial]], Strategy]] = {
 }
 
 
-def make_strategy(study: Study, prior: Sequence[Trial] = ()) -> Strategy:
-    """The study's strategy. `prior` holds finished trials of earlier searches, for a warm start."""
+def make_strategy(study: Study, prior: Sequence[Trial] = (), *, hurried: bool = False) -> Strategy:
+    """The study's strategy.
+
+    Args:
+        prior: Finished trials of earlier searches, for a warm start.
+        hurried: For trials that cost nothing: `bayes` proposes sooner, and perhaps a little less well.
+    """
+    if hurried and study.strategy == "bayes":
+        return Sampling(study, prior, partial(sampling.by_bayes, hurried=True))
     return _STRATEGIES[study.strategy](study, prior)

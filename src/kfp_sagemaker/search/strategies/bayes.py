@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from kfp_sagemaker.search.space import Parameters
 from kfp_sagemaker.search.strategies.cube import Cube
-from kfp_sagemaker.search.strategies.loss_model import LossModel
+from kfp_sagemaker.search.strategies.loss_model import LossModel, Results
 from kfp_sagemaker.search.study import Study
 from kfp_sagemaker.search.trial import Trial
 
@@ -18,26 +18,29 @@ _REACHES_WHEN_STUCK = (None, 0.1, None, 0.25)
 _PATIENCE = 8
 # The model sees this many each of the best trials, the latest and the rest, so its cost has a bound.
 _SHOWN_OF_A_KIND = 64
+# Fitting the kernel is most of a proposal's cost. In a hurry, a long search does it only now and then.
+_ALWAYS_FITTED = 64
+_FITTED_EVERY = 16
 _CANDIDATES = 128
 _LEADERS = 4
 _ROUNDS = 6
 _OFFERED = 32
 
 
-def promising_points(study: Study, history: Sequence[Trial], random: Random) -> Iterator[Parameters]:
+def promising_points(
+    study: Study, history: Sequence[Trial], random: Random, hurried: bool = False
+) -> Iterator[Parameters]:
     """The best first. Until two finished trials differ in their result, it yields nothing."""
     cube = Cube(study.space)
     if not cube.width:
         return
-    placed = [(trial, at) for trial in _shown(study, history, random) if (at := cube.place(trial.parameters))]
-    finished = np.array([at for trial, at in placed if trial.state != "running"])
-    running = np.array([at for trial, at in placed if trial.state == "running"]).reshape(-1, cube.width)
-    losses = _losses(study, [trial for trial, _ in placed if trial.state != "running"])
-    if len(set(losses)) < 2:
+    finished, losses, running = _placed(study, cube, _shown(study, history, random))
+    if not (results := Results(cube.features(finished), losses)).differ:
         return
+    earlier = _earlier(study, cube, history) if hurried else None
     # The matrices are small, and threads that compete for a pod's share of a node are many times slower.
     with threadpool_limits(1):
-        model = LossModel(cube.features(finished), losses, cube.features(running))
+        model = LossModel(results, cube.features(running), earlier or results)
         generator = np.random.default_rng(random.getrandbits(32))
         if reach := _reach(study, history):
             places = _climb(cube, model, finished[model.smoothed.argmin()], reach, generator)
@@ -46,6 +49,23 @@ def promising_points(study: Study, history: Sequence[Trial], random: Random) -> 
             places = cube.snapped(generator.random((_CANDIDATES, cube.width)))
             places = places[np.argsort(-model.promise(cube.features(places)))[:_OFFERED]]
     yield from map(cube.point, places)
+
+
+def _placed(study: Study, cube: Cube, trials: Sequence[Trial]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The finished trials' places, their losses, and the running trials' places."""
+    placed = [(trial, at) for trial in trials if (at := cube.place(trial.parameters))]
+    finished = np.array([at for trial, at in placed if trial.state != "running"]).reshape(-1, cube.width)
+    running = np.array([at for trial, at in placed if trial.state == "running"]).reshape(-1, cube.width)
+    return finished, _losses(study, [trial for trial, _ in placed if trial.state != "running"]), running
+
+
+def _earlier(study: Study, cube: Cube, history: Sequence[Trial]) -> Results | None:
+    """The results when the kernel was last due. Taken from the history, so that a seed repeats."""
+    if len(history) < _ALWAYS_FITTED:
+        return None
+    count = len(history) - len(history) % _FITTED_EVERY
+    finished, losses, _ = _placed(study, cube, _shown(study, history[:count], Random(count)))
+    return results if (results := Results(cube.features(finished), losses)).differ else None
 
 
 def _reach(study: Study, history: Sequence[Trial]) -> float | None:

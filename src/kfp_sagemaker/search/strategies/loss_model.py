@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -18,15 +20,26 @@ _MOST_FITTED_NUMBERS = 250_000
 _JITTER = 1e-8
 
 
+class Results(NamedTuple):
+    """A row of features and a loss for each finished trial. The losses are finite."""
+
+    features: np.ndarray
+    losses: np.ndarray
+
+    @property
+    def differ(self) -> bool:
+        return len(set(self.losses)) > 1
+
+
 class LossModel:
     """Learns from finished trials. Running ones are taken to end as it predicts, so it looks elsewhere."""
 
-    def __init__(self, features: np.ndarray, losses: np.ndarray, running: np.ndarray) -> None:
-        """`losses` are finite, and not all equal."""
-        warped, slopes = _warped(losses)
+    def __init__(self, results: Results, running: np.ndarray, fit_to: Results) -> None:
+        """The kernel and the warp come from `fit_to`. In it and in `results`, the losses differ."""
         with warnings.catch_warnings(action="ignore"):
-            kernel, warp = _fitted(features, warped, slopes)
-        noise, targets = kernel.k2.noise_level + _JITTER, warped[:, warp]
+            kernel, warp = _fitted(fit_to.features.tobytes(), fit_to.losses.tobytes())
+        features, targets = results.features, _warped(results.losses)[0][:, warp]
+        noise = kernel.k2.noise_level + _JITTER
         self._process = GaussianProcessRegressor(kernel.k1, alpha=noise, optimizer=None)
         self._process.fit(features, targets)
         believed = self._process.predict(np.vstack([features, running]))
@@ -72,8 +85,11 @@ def _prior(width: int) -> tuple[Kernel, np.ndarray]:
     return detail + bowl + noise, np.array([1.5, *[0.6] * width, 2, 2.5])
 
 
-def _fitted(features: np.ndarray, warped: np.ndarray, slopes: np.ndarray) -> tuple[Kernel, int]:
-    """The most probable kernel and warp, each chosen in turn for the other."""
+@lru_cache(maxsize=16)  # The local service runs several searches at once.
+def _fitted(feature_bytes: bytes, loss_bytes: bytes) -> tuple[Kernel, int]:
+    """The most probable kernel and warp, each chosen in turn for the other. Arrays cannot be cache keys."""
+    warped, slopes = _warped(np.frombuffer(loss_bytes))
+    features = np.frombuffer(feature_bytes).reshape(len(warped), -1)
     count = int(np.sqrt(_MOST_FITTED_NUMBERS / features.shape[1]))
     some = np.unique(np.linspace(0, len(features) - 1, count).astype(int))
     features, warped, slopes = features[some], warped[some], slopes[some]

@@ -60,7 +60,7 @@ class Sampling:
 
 
 def by_bayes(
-    study: Study, prior: Sequence[Trial], trials: Sequence[Trial], random: Random
+    study: Study, prior: Sequence[Trial], trials: Sequence[Trial], random: Random, hurried: bool = False
 ) -> Iterator[Proposal]:
     history, startup = [*prior, *trials], BayesSettings(**study.settings).startup_trials
     if not history:
@@ -72,7 +72,7 @@ def by_bayes(
     else:
         from kfp_sagemaker.search.strategies.bayes import promising_points
 
-        yield from map(Proposal, promising_points(study, history, random))
+        yield from map(Proposal, promising_points(study, history, random, hurried))
         yield from by_sobol(study, prior, trials, random)
 
 

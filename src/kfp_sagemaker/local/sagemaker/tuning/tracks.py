@@ -43,7 +43,7 @@ def plan(job: Document, inherited: list[Record], seed: int) -> list[Track]:
     tracks = []
     for definition in definitions_of(job):
         study = _study(job, definition, seed)
-        strategy = make_strategy(study, _as_prior(study, inherited))
+        strategy = make_strategy(study, _as_prior(study, inherited), hurried=True)
         tracks.append(Track(definition, objective_of(job, definition), study, strategy))
     return tracks
 
