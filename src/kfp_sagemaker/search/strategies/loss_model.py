@@ -37,7 +37,7 @@ class LossModel:
     def __init__(self, results: Results, running: np.ndarray, fit_to: Results) -> None:
         """The kernel and the warp come from `fit_to`. In it and in `results`, the losses differ."""
         with warnings.catch_warnings(action="ignore"):
-            kernel, warp = _fitted(fit_to.features.tobytes(), fit_to.losses.tobytes())
+            kernel, warp = _fitted(tuple(map(tuple, fit_to.features.tolist())), tuple(fit_to.losses))
         features, targets = results.features, _warped(results.losses)[0][:, warp]
         noise = kernel.k2.noise_level + _JITTER
         self._process = GaussianProcessRegressor(kernel.k1, alpha=noise, optimizer=None)
@@ -86,10 +86,9 @@ def _prior(width: int) -> tuple[Kernel, np.ndarray]:
 
 
 @lru_cache(maxsize=16)  # The local service runs several searches at once.
-def _fitted(feature_bytes: bytes, loss_bytes: bytes) -> tuple[Kernel, int]:
+def _fitted(rows: tuple[tuple[float, ...], ...], losses: tuple[float, ...]) -> tuple[Kernel, int]:
     """The most probable kernel and warp, each chosen in turn for the other. Arrays cannot be cache keys."""
-    warped, slopes = _warped(np.frombuffer(loss_bytes))
-    features = np.frombuffer(feature_bytes).reshape(len(warped), -1)
+    features, (warped, slopes) = np.array(rows), _warped(np.array(losses))
     count = int(np.sqrt(_MOST_FITTED_NUMBERS / features.shape[1]))
     some = np.unique(np.linspace(0, len(features) - 1, count).astype(int))
     features, warped, slopes = features[some], warped[some], slopes[some]
