@@ -51,8 +51,7 @@ def main() -> None:
     charts.warm_up()
     find_image("kmeans", "", "", "ml.m5.large", "us-east-1", "training")
     points = stats.qmc.Sobol(2).random(4)
-    results = Results(points, np.arange(4.0))
-    LossModel(results, points[:1], results).promise(points)
+    LossModel(Results(points, np.arange(4.0)), points[:1]).promise(points)
     stats.ks_2samp([0, 1], [1, 2], method="asymp")
     stats.chi2_contingency([[1, 2], [3, 4]])
 

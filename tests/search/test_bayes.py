@@ -73,7 +73,7 @@ def test_a_hurried_proposal_does_not_depend_on_the_ones_before():
     trials = random_trials(215, lambda _, x, y: ("completed", (x - 6) ** 2 + abs(y)))
     strategy = make_strategy(study, hurried=True)
     *_, last = (strategy.propose(trials[:count]) for count in range(207, 216))
-    loss_model._fitted.cache_clear()
+    loss_model._kept_fit.cache_clear()
     assert make_strategy(study, hurried=True).propose(trials) == last
 
 

@@ -48,11 +48,15 @@ def _exact(number: float) -> Decimal:
     return Decimal(repr(number))
 
 
+def _after_steps(low: float, count: int, step: float) -> Decimal:
+    return _exact(low) + count * _exact(step)
+
+
 @lru_cache(maxsize=1024)  # Every proposal asks again for each trial that its model sees.
 def _steps(low: float, high: float, step: float) -> tuple[int, float]:
     """How many whole steps fit into a range, and where the last one ends."""
     count = int((_exact(high) - _exact(low)) / _exact(step))
-    return count, float(_exact(low) + count * _exact(step))
+    return count, float(_after_steps(low, count, step))
 
 
 def _as_list(values: Any) -> Any:
@@ -103,7 +107,7 @@ class Range(_Parameter):
         return _steps(self.low, self.high, self.step)[0] + 1
 
     def nth(self, index: int) -> float:
-        value = _exact(self.low) + index * _exact(self.step or 0)
+        value = _after_steps(self.low, index, self.step or 0)
         return int(value) if self.type == "int" else float(value)
 
     def nearest(self, value: float) -> float:

@@ -34,13 +34,13 @@ def promising_points(
     cube = Cube(study.space)
     if not cube.width:
         return
-    finished, losses, running = _placed(study, cube, _shown(study, history, random))
-    if not (results := Results(cube.features(finished), losses)).differ:
+    finished, results, running = _placed(study, cube, _shown(study, history, random))
+    if not results.differ:
         return
     earlier = _earlier(study, cube, history) if hurried else None
     # The matrices are small, and threads that compete for a pod's share of a node are many times slower.
     with threadpool_limits(1):
-        model = LossModel(results, cube.features(running), earlier or results)
+        model = LossModel(results, cube.features(running), earlier)
         generator = np.random.default_rng(random.getrandbits(32))
         if reach := _reach(study, history):
             places = _climb(cube, model, finished[model.smoothed.argmin()], reach, generator)
@@ -51,12 +51,13 @@ def promising_points(
     yield from map(cube.point, places)
 
 
-def _placed(study: Study, cube: Cube, trials: Sequence[Trial]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The finished trials' places, their losses, and the running trials' places."""
+def _placed(study: Study, cube: Cube, trials: Sequence[Trial]) -> tuple[np.ndarray, Results, np.ndarray]:
+    """The finished trials' places, their results, and the running trials' places."""
     placed = [(trial, at) for trial in trials if (at := cube.place(trial.parameters))]
     finished = np.array([at for trial, at in placed if trial.state != "running"]).reshape(-1, cube.width)
     running = np.array([at for trial, at in placed if trial.state == "running"]).reshape(-1, cube.width)
-    return finished, _losses(study, [trial for trial, _ in placed if trial.state != "running"]), running
+    losses = _losses(study, [trial for trial, _ in placed if trial.state != "running"])
+    return finished, Results(cube.features(finished), losses), running
 
 
 def _earlier(study: Study, cube: Cube, history: Sequence[Trial]) -> Results | None:
@@ -64,8 +65,8 @@ def _earlier(study: Study, cube: Cube, history: Sequence[Trial]) -> Results | No
     if len(history) < _ALWAYS_FITTED:
         return None
     count = len(history) - len(history) % _FITTED_EVERY
-    finished, losses, _ = _placed(study, cube, _shown(study, history[:count], Random(count)))
-    return results if (results := Results(cube.features(finished), losses)).differ else None
+    _, results, _ = _placed(study, cube, _shown(study, history[:count], Random(count)))
+    return results if results.differ else None
 
 
 def _reach(study: Study, history: Sequence[Trial]) -> float | None:

@@ -34,10 +34,13 @@ class Results(NamedTuple):
 class LossModel:
     """Learns from finished trials. Running ones are taken to end as it predicts, so it looks elsewhere."""
 
-    def __init__(self, results: Results, running: np.ndarray, fit_to: Results) -> None:
-        """The kernel and the warp come from `fit_to`. In it and in `results`, the losses differ."""
+    def __init__(self, results: Results, running: np.ndarray, earlier: Results | None = None) -> None:
+        """The kernel and the warp come from `earlier`, or else from `results`. The losses of each differ."""
         with warnings.catch_warnings(action="ignore"):
-            kernel, warp = _fitted(tuple(map(tuple, fit_to.features.tolist())), tuple(fit_to.losses))
+            if earlier is None:
+                kernel, warp = _fitted(results)
+            else:
+                kernel, warp = _kept_fit(tuple(map(tuple, earlier.features.tolist())), tuple(earlier.losses))
         features, targets = results.features, _warped(results.losses)[0][:, warp]
         noise = kernel.k2.noise_level + _JITTER
         self._process = GaussianProcessRegressor(kernel.k1, alpha=noise, optimizer=None)
@@ -86,9 +89,14 @@ def _prior(width: int) -> tuple[Kernel, np.ndarray]:
 
 
 @lru_cache(maxsize=16)  # The local service runs several searches at once.
-def _fitted(rows: tuple[tuple[float, ...], ...], losses: tuple[float, ...]) -> tuple[Kernel, int]:
-    """The most probable kernel and warp, each chosen in turn for the other. Arrays cannot be cache keys."""
-    features, (warped, slopes) = np.array(rows), _warped(np.array(losses))
+def _kept_fit(rows: tuple[tuple[float, ...], ...], losses: tuple[float, ...]) -> tuple[Kernel, int]:
+    """Takes tuples, because arrays cannot be cache keys."""
+    return _fitted(Results(np.array(rows), np.array(losses)))
+
+
+def _fitted(results: Results) -> tuple[Kernel, int]:
+    """The most probable kernel and warp, each chosen in turn for the other."""
+    features, (warped, slopes) = results.features, _warped(results.losses)
     count = int(np.sqrt(_MOST_FITTED_NUMBERS / features.shape[1]))
     some = np.unique(np.linspace(0, len(features) - 1, count).astype(int))
     features, warped, slopes = features[some], warped[some], slopes[some]
