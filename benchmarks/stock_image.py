@@ -25,6 +25,7 @@ from kfp_sagemaker import components
 from kfp_sagemaker.authoring.cluster.preparation import prepare_for_cluster
 from kfp_sagemaker.bootstrap import libraries
 from kfp_sagemaker.local import attach
+from kfp_sagemaker.operations import load_operation
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import steps, stock_pods
@@ -40,7 +41,7 @@ def pipeline() -> None:
 
 
 def download(folder: Path) -> Path:
-    pins = libraries.pins([*libraries.BOTOCORE, *libraries.libraries_of("train")])
+    pins = libraries.pins([*libraries.BOTOCORE, *libraries.for_step(load_operation("train").libraries)])
     subprocess.run(
         [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, *pins], check=True
     )

@@ -25,7 +25,7 @@ def in_a_pod(name, folder, given=""):
     """The words that start an operation, where Python finds nothing else. `given` are further flags."""
     if not (site := folder / f"site-{name}").exists():
         zipfile.ZipFile(io.BytesIO(package_archive())).extractall(site)
-        for library in (*libraries.BOTOCORE, *libraries.libraries_of(name)):
+        for library in (*libraries.BOTOCORE, *libraries.for_step(load_operation(name).libraries)):
             installed = importlib.metadata.distribution(library)
             for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
                 (site / top).symlink_to(installed.locate_file(top))

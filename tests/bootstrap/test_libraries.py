@@ -75,12 +75,14 @@ def test_an_operation_gets_exactly_what_it_can_import(name):
     direct = {normalized(library) for module in imported for library in providers()[module]}
     tables = {"sagemaker-core"} if "kfp_sagemaker.aws.image_tables" in modules else set()
     assert direct <= LOCKED
-    assert {*libraries.BOTOCORE, *libraries.libraries_of(name)} == with_requirements(direct) | tables
+    assert {*libraries.BOTOCORE, *libraries.for_step(load_operation(name).libraries)} == with_requirements(
+        direct
+    ) | tables
 
 
 def test_the_sdks_libraries_lack_none_of_their_own_requirements():
     assert with_requirements(libraries.SDK) <= {
         *libraries.SDK,
         *libraries.BOTOCORE,
-        *libraries.libraries_of("gate"),
+        *libraries.for_step(load_operation("gate").libraries),
     }

@@ -18,6 +18,7 @@ from kfp_sagemaker import components
 from kfp_sagemaker.authoring.cluster.package_archive import package_archive
 from kfp_sagemaker.authoring.cluster.preparation import prepare_for_cluster, rehearsed
 from kfp_sagemaker.bootstrap import libraries, program
+from kfp_sagemaker.operations import load_operation
 from support import steps
 from support.service import BUCKET, ROLE
 from support.stock_pods import (
@@ -93,7 +94,9 @@ def test_train_runs_and_draws_its_report_with_its_own_libraries(
     with pod(uploaded, "train", index := Index(wheels), local_service.env) as step:
         assert step.wait() == 0, step.stderr.read()
     assert "<svg" in (tmp_path / "report").read_text()
-    assert sorted(index.asked) == sorted([*libraries.BOTOCORE, *libraries.libraries_of("train")])
+    assert sorted(index.asked) == sorted(
+        [*libraries.BOTOCORE, *libraries.for_step(load_operation("train").libraries)]
+    )
 
 
 @pytest.mark.slow

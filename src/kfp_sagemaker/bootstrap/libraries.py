@@ -1,7 +1,4 @@
-"""Which of the locked libraries each operation needs. The lock alone holds their versions.
-
-tests/bootstrap/test_libraries.py holds these lists to what the operations import.
-"""
+"""The locked libraries that a pod installs on the stock image. The lock alone holds their versions."""
 
 import functools
 import importlib
@@ -22,27 +19,6 @@ _EVERY_STEP = (
     *("annotated-types", "pydantic", "pydantic-core", "typing-extensions", "typing-inspection"),
     *("pathspec", "pyyaml", "regex"),
 )
-# The SageMaker SDK, only for the files that list AWS's images.
-_IMAGE_TABLES = ("sagemaker-core",)
-_JOBS = (*_IMAGE_TABLES, "google-re2")
-_SCRIPTS = (*_JOBS, "packaging")
-_REPORTS = ("jinja2", "markupsafe")
-_STRATEGIES = (
-    *("cmaes", "numpy", "scipy", "optuna", "colorlog", "tqdm"),
-    *("scikit-learn", "cloudpickle", "joblib", "narwhals", "threadpoolctl"),
-)
-_BY_OPERATION = {
-    **dict.fromkeys(("download", "gate"), ()),
-    **dict.fromkeys(("batch_transform", "deploy"), _JOBS),
-    **dict.fromkeys(("model", "process", "register_model"), _SCRIPTS),
-    **dict.fromkeys(
-        ("architecture_search", "benchmark", "evaluate", "hyperparameter_tuning", "submit", "train"),
-        (*_SCRIPTS, *_REPORTS),
-    ),
-    "check_drift": (*_IMAGE_TABLES, *_REPORTS, "numpy", "pyarrow", "scipy"),
-    "release": (*_SCRIPTS, *_REPORTS, "numpy"),
-    "search": (*_SCRIPTS, *_REPORTS, *_STRATEGIES),
-}
 # What importing the SDK takes. Only an image that the tables cannot settle needs that.
 SDK = (
     *("attrs", "boto3", "s3transfer", "cloudpickle", "importlib-metadata", "zipp", "packaging"),
@@ -52,9 +28,9 @@ SDK = (
 )
 
 
-def libraries_of(operation: str) -> list[str]:
-    """What a pod installs before it starts the operation, besides BOTOCORE."""
-    return sorted({*_EVERY_STEP, *_BY_OPERATION.get(operation, _IMAGE_TABLES)})
+def for_step(declared: Iterable[str]) -> list[str]:
+    """What a pod installs besides BOTOCORE, for an operation that declares these libraries."""
+    return sorted({*_EVERY_STEP, *declared})
 
 
 def pins(names: Iterable[str]) -> list[str]:

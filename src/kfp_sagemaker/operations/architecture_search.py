@@ -12,6 +12,7 @@ from pydantic import PrivateAttr
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import TRAINING
 from kfp_sagemaker.aws.resources.resource import find
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Group, Role, Source
 from kfp_sagemaker.core.inputs import REQUIRED, option
 from kfp_sagemaker.core.problems import Problems
@@ -192,4 +193,5 @@ OPERATION = Operation(
     many_jobs=True,
     apply_study=_apply_study,
     short_name="network-search",
+    libraries=(*needs.SCRIPTS, *needs.REPORTS),
 )

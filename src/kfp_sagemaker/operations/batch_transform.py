@@ -8,6 +8,7 @@ from kfp_sagemaker.aws.resources.jobs import PlannedJob, run_job
 from kfp_sagemaker.aws.resources.kinds import TRANSFORM
 from kfp_sagemaker.aws.resources.output_folders import unambiguous
 from kfp_sagemaker.aws.resources.transform_models import check_transform_model
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import REQUIRED, option
 from kfp_sagemaker.step import examples
@@ -181,4 +182,5 @@ OPERATION = Operation(
     execution_rights=execution_role.for_job,
     creates=(TRANSFORM,),
     launcher="batch_transform.py",
+    libraries=needs.JOBS,
 )

@@ -20,6 +20,7 @@ from kfp_sagemaker.aws.resources.names import generated_name
 from kfp_sagemaker.aws.resources.resource import Description
 from kfp_sagemaker.aws.resources.results import billable_seconds
 from kfp_sagemaker.aws.resources.series import RunNext, job_series
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.errors import ServiceError
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import option
@@ -253,4 +254,5 @@ OPERATION = Operation(
     execution_rights=execution_role.for_job,
     creates=(TRAINING,),
     many_jobs=True,
+    libraries=(*needs.SCRIPTS, *needs.REPORTS),
 )

@@ -13,6 +13,7 @@ from kfp_sagemaker.aws.client import s3
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT
 from kfp_sagemaker.aws.resources.resource import find
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.documents import parse_document
 from kfp_sagemaker.core.errors import InputError, near_miss, quoted
 from kfp_sagemaker.core.inputs import REQUIRED, option
@@ -217,4 +218,5 @@ OPERATION = Operation(
     ),
     rights=_rights,
     only_reads=True,
+    libraries=(*needs.IMAGE_TABLES, *needs.REPORTS, "numpy", "pyarrow", "scipy"),
 )

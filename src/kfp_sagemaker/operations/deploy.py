@@ -6,6 +6,7 @@ An update changes only what it names. Every other setting carries over from the 
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Group
 from kfp_sagemaker.core.inputs import option
 from kfp_sagemaker.operations.serving.deployment_plan import CONFIG_INPUTS, Target, plan_deployment
@@ -192,4 +193,5 @@ OPERATION = Operation(
     creates=(ENDPOINT,),
     launcher="deploy.py",
     converges=True,
+    libraries=needs.JOBS,
 )

@@ -54,4 +54,5 @@ OPERATION = Operation(
     Usage({"uri": examples.TRAINED_MODEL}, after=("train",)),
     rights=_rights,
     only_reads=True,
+    libraries=(),
 )

@@ -18,6 +18,7 @@ from kfp_sagemaker.aws.resources.model_files import WHY_NO_URI
 from kfp_sagemaker.aws.resources.names import attempt_name, digest
 from kfp_sagemaker.aws.resources.resource import Resource, find
 from kfp_sagemaker.aws.resources.stopping import guarding
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.errors import Error, ServiceError, quoted
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import REQUIRED, option
@@ -330,4 +331,5 @@ OPERATION = Operation(
     execution_rights=_execution_rights,
     creates=(PROCESSING,),
     many_jobs=True,
+    libraries=(*needs.SCRIPTS, *needs.REPORTS),
 )

@@ -124,4 +124,5 @@ OPERATION = Operation(
     ),
     rights=no_rights,
     only_reads=True,
+    libraries=(),
 )

@@ -18,6 +18,7 @@ from kfp_sagemaker.aws.script_arguments import as_given, as_given_text
 from kfp_sagemaker.aws.validation.range_rules import OBJECTIVE_PARAMETER
 from kfp_sagemaker.aws.validation.warm_start_rules import parent_names, warm_start_violations
 from kfp_sagemaker.aws.validation.wording import enforce
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.errors import ServiceError
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import REQUIRED, option
@@ -306,4 +307,5 @@ OPERATION = Operation(
     creates=(TUNING,),
     launcher="hyperparameter_tuning.py",
     short_name="tuning",
+    libraries=(*needs.SCRIPTS, *needs.REPORTS),
 )

@@ -8,6 +8,7 @@ from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import MODEL
 from kfp_sagemaker.aws.resources.resource import Resource
 from kfp_sagemaker.aws.resources.served_models import tagged_model
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import option
 from kfp_sagemaker.operations.serving.container import (
@@ -160,4 +161,5 @@ OPERATION = Operation(
     execution_rights=execution_role.for_container,
     creates=(MODEL,),
     launcher="create_model.py",
+    libraries=needs.SCRIPTS,
 )

@@ -9,6 +9,7 @@ from kfp_sagemaker.aws.client.s3 import join_uri
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.jobs import PlannedJob
 from kfp_sagemaker.aws.resources.kinds import PROCESSING
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import option
 from kfp_sagemaker.metrics.scan.definitions import expand
@@ -142,4 +143,5 @@ OPERATION = Operation(
     rights=_rights,
     execution_rights=execution_role.for_job,
     creates=(PROCESSING,),
+    libraries=needs.SCRIPTS,
 )

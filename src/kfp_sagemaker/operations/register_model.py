@@ -20,6 +20,7 @@ from kfp_sagemaker.aws.resources.names import OUR_TAGS, generated_name, tag_valu
 from kfp_sagemaker.aws.resources.registry import CODE_KEY, JOB_KEY, METADATA, RUN_KEY
 from kfp_sagemaker.aws.resources.resource import find
 from kfp_sagemaker.aws.script_arguments import code_uri
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.errors import InputError, ServiceError, quoted
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import REQUIRED, option
@@ -316,4 +317,5 @@ OPERATION = Operation(
     rights=_rights,
     execution_rights=execution_role.for_container,
     creates=(MODEL_VERSION,),
+    libraries=needs.SCRIPTS,
 )

@@ -10,6 +10,7 @@ from kfp_sagemaker.aws.resources.kinds import ENDPOINT, MODEL
 from kfp_sagemaker.aws.resources.names import Keys, digest
 from kfp_sagemaker.aws.resources.release_trials import NAME_PART, trial_calls
 from kfp_sagemaker.aws.resources.rollbacks import Rollback, planned_rollback
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.errors import ServiceError
 from kfp_sagemaker.core.moments import read_moment
 from kfp_sagemaker.operations.releasing.asking import INVOKE
@@ -155,4 +156,5 @@ OPERATION = Operation(
     execution_rights=release_execution_rights,
     creates=(ENDPOINT, MODEL),
     converges=True,
+    libraries=(*needs.SCRIPTS, *needs.REPORTS, "numpy"),
 )

@@ -13,6 +13,7 @@ from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import TRAINING
 from kfp_sagemaker.aws.resources.resource import find
 from kfp_sagemaker.aws.script_arguments import as_given
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Role
 from kfp_sagemaker.operations.searching.inputs import SearchInputs
 from kfp_sagemaker.operations.searching.script_values import check_script_values
@@ -191,4 +192,5 @@ OPERATION = Operation(
     creates=(TRAINING,),
     many_jobs=True,
     apply_study=apply_study,
+    libraries=(*needs.SCRIPTS, *needs.REPORTS, *needs.STRATEGIES),
 )

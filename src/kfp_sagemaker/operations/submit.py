@@ -8,6 +8,7 @@ from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.controller_manifests import is_manifest, read_manifest
 from kfp_sagemaker.aws.resources.jobs import PlannedJob
 from kfp_sagemaker.aws.resources.kinds import JOB_KINDS, PROCESSING, TRAINING, TRANSFORM, TUNING, ResourceKind
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.errors import InputError, quoted
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import REQUIRED, option
@@ -124,4 +125,5 @@ OPERATION = Operation(
     rights=run_jobs,
     execution_rights=execution_role.for_job,
     creates=JOB_KINDS,
+    libraries=(*needs.SCRIPTS, *needs.REPORTS),
 )

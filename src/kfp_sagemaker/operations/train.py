@@ -11,6 +11,7 @@ from kfp_sagemaker.aws.resources.jobs import REUSED, PlannedJob, run_job
 from kfp_sagemaker.aws.resources.kinds import TRAINING
 from kfp_sagemaker.aws.resources.resource import Description
 from kfp_sagemaker.aws.resources.results import billable_seconds, final_metrics, model_artifact_url
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.operations.training.inputs import TrainInputs
 from kfp_sagemaker.operations.training.request import (
     check_script,
@@ -166,4 +167,5 @@ OPERATION = Operation(
     execution_rights=execution_role.for_job,
     creates=(TRAINING,),
     launcher="train.py",
+    libraries=(*needs.SCRIPTS, *needs.REPORTS),
 )

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import JOB_KINDS, MODEL, MODEL_VERSION, ResourceKind
+from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.inputs import InputsT, traits_of
 from kfp_sagemaker.core.problems import Problems
 from kfp_sagemaker.step.artifacts import Artifact
@@ -89,6 +90,7 @@ class Operation(Generic[InputsT, WorkT]):
             `run --resume` runs it again, the steps after it are kept unless those outputs differ.
         converges: It looks at what is live, and changes only what differs from its inputs. So a resumed run
             lets it keep its generated names. Any other step that reads or sets live state gets new keys.
+        libraries: What it imports beyond the basic libraries, which a pod on the stock image installs.
         launcher: Its script in the retired components' image of 2019, if that had one.
         short_name: Its steps' name in KFP's graph, if its own name has more than 16 characters.
     """
@@ -105,6 +107,7 @@ class Operation(Generic[InputsT, WorkT]):
     apply_study: Callable[[InputsT, Problems], InputsT] = _no_study
     only_reads: bool = False
     converges: bool = False
+    libraries: tuple[str, ...] = needs.IMAGE_TABLES
     launcher: str = ""
     short_name: str = ""
 

@@ -1,5 +1,6 @@
 """Gives an image to the steps that name only the stand-in: the built one, or else the stock Python image."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from kfp_sagemaker.core.errors import InputError, quoted
 from kfp_sagemaker.core.input_traits import Role
 from kfp_sagemaker.step import defaults_file
 from kfp_sagemaker.step.defaults_format import folder_of
+from kfp_sagemaker.step.definition import Operation
 from kfp_sagemaker.step.inputs import Connection, OwnFolderInputs
 from kfp_sagemaker.step.reading import Reader
 from kfp_sagemaker.step.resolve import Resolved
@@ -46,12 +48,13 @@ def give_images(spec: Any, arguments: Mapping[str, Any], uploads: Uploads) -> No
         return
     places = {task: _own_place(task, subject.parameters) for task in tasks}
     offered = [place for place in places.values() if place]
+    plan_upload = functools.cache(functools.partial(_plan_upload, uploads))
     for task in tasks:
-        package = _plan_upload(uploads, _shared_place(places[task], offered))
+        package = plan_upload(_shared_place(places[task], offered))
         container = container_of(spec, task)
         container["image"] = _stock_image()
         rest = task.container["command"][len(COMMAND) :]
-        container["command"] = [*bootstrap_command(package, task.operation), *rest]
+        container["command"] = [*bootstrap_command(package, _definition(task).libraries), *rest]
 
 
 def _stock_image() -> str:
@@ -63,13 +66,17 @@ def _stock_image() -> str:
     return image
 
 
-def _own_place(task: Task, parameters: Mapping[str, Any]) -> Place | None:
-    """Where the step would put the package, or None for a step that has no connection, such as `gate`."""
+def _definition(task: Task) -> Operation[Any, Any]:
     if not task.definition:
         raise InputError(
             f"{task.title}: this release has no operation {quoted(task.operation)}. Load its own manifests."
         )
-    if not issubclass(task.definition.inputs, Connection):
+    return task.definition
+
+
+def _own_place(task: Task, parameters: Mapping[str, Any]) -> Place | None:
+    """Where the step would put the package, or None for a step that has no connection, such as `gate`."""
+    if not issubclass(_definition(task).inputs, Connection):
         return None
     try:
         step = resolve_task(task, parameters)

@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 
 from kfp_sagemaker.bootstrap import libraries, program
@@ -27,11 +28,11 @@ class Package:
     kms_key: str = ""
 
 
-def bootstrap_command(package: Package, operation: str) -> list[str]:
-    """What takes the place of `python3 -m kfp_sagemaker`."""
+def bootstrap_command(package: Package, declared: Iterable[str]) -> list[str]:
+    """What takes the place of `python3 -m kfp_sagemaker`, for an operation that declares these libraries."""
     settings = {name: value for name, value in asdict(package).items() if value}
     settings["botocore"] = " ".join(libraries.pins(libraries.BOTOCORE))
-    settings["others"] = " ".join(libraries.pins(libraries.libraries_of(operation)))
+    settings["others"] = " ".join(libraries.pins(libraries.for_step(declared)))
     # A URI may hold what Kubernetes, Argo or KFP would rewrite, so that is written as an escape.
     members = re.sub(r"[${}]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(settings)[1:-1])
     return ["python3", "-c", _program_text(), f"{{{members}}}"]
