@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator
 
+from kfp_sagemaker.aws.instance_choices import read_types
 from kfp_sagemaker.aws.resources.names import Keys
 from kfp_sagemaker.aws.validation.catalogue import read_skipped
 from kfp_sagemaker.core.errors import InputError, quoted
@@ -62,6 +63,16 @@ def _rule_names(text: str) -> str:
         raise ValueError(" ".join(error.faults)) from None
 
 
+def _instance_types(text: str) -> str:
+    """The types in their one spelling, so that spaces and repeats change no generated name."""
+    types = read_types(text)
+    if text and not types:
+        raise ValueError(f"{quoted(text)} names no type. Give one, or several with commas between.")
+    return ",".join(types)
+
+
+# One type, or several in order of preference. `aws/instance_choices.py` turns them into a request's fields.
+InstanceTypes = Annotated[CommaList, AfterValidator(_instance_types)]
 Region = Annotated[str, _matching(r"[a-z]{2,4}(-[a-z]+){1,2}-\d{1,2}", "a region, such as us-east-1")]
 RoleArn = Annotated[str, _matching(r"arn:aws[a-z-]*:iam::\d{12}:role/[!-~]+", "a role's ARN")]
 NamePrefix = Annotated[
