@@ -144,6 +144,8 @@ class Cluster:
     def __init__(self, client, cloud: Cloud, pod_variables: dict, namespace: str):
         self.client, self.cloud, self.pod_variables, self.namespace = client, cloud, pod_variables, namespace
         self.runs, self.tags = [], {}
+        # Made here, since kfp's client fails if two runs that start side by side both make it.
+        self.experiment_id = client.create_experiment("kfp-sagemaker-tests").experiment_id
         try:
             self.has_kubectl = bool(
                 shutil.which("kubectl") and self.kubectl("get", "deployments", "-o", "name")
@@ -179,7 +181,7 @@ class Cluster:
             str(package),
             arguments or {},
             run_name=documents[0]["pipelineInfo"]["name"],
-            experiment_name="kfp-sagemaker-tests",
+            experiment_id=self.experiment_id,
             enable_caching=caching,
         )
         self.runs.append(run := Run(self, created.run_id))
