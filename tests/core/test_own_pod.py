@@ -2,7 +2,8 @@
 
 import pytest
 
-from kfp_sagemaker.core.own_pod import KubernetesError, own_pod
+from kfp_sagemaker.core.errors import KubernetesError
+from kfp_sagemaker.core.own_pod import own_pod
 from support.kubernetes_api import in_a_pod
 
 POD = {"metadata": {"name": "step"}}

@@ -8,9 +8,8 @@ from kfp_sagemaker.authoring.cluster.preparation import rehearsed
 from kfp_sagemaker.authoring.compiled import loading
 from kfp_sagemaker.authoring.compiled.tasks import task_tree
 from kfp_sagemaker.authoring.generate.manifests import UNBUILT_IMAGE_WARNING, is_stand_in
-from kfp_sagemaker.authoring.lint import NEWEST, Severity, lint, parse_version
+from kfp_sagemaker.authoring.lint import NEWEST, lint, parse_version, refuse_or_warn
 from kfp_sagemaker.cli.command import Command
-from kfp_sagemaker.core.errors import InputError
 from kfp_sagemaker.core.inputs import REQUIRED, Inputs, option
 
 log = logging.getLogger(__name__)
@@ -47,11 +46,7 @@ def lint_spec(spec: Any, platform: dict[str, Any], options: LintOptions, will_up
         log.warning("The rules are known through KFP %d.%d. A later one may lift some.", *NEWEST)
     if any(is_stand_in(task.container.get("image", "")) for task in root.descendants()):
         log.warning("%s", UNBUILT_IMAGE_WARNING)
-    for finding in findings:
-        if finding.severity is Severity.WARNING:
-            log.warning("%s", finding)
-    if errors := [str(finding) for finding in findings if finding.severity > Severity.WARNING]:
-        raise InputError(*errors)
+    refuse_or_warn(findings)
     return arguments
 
 

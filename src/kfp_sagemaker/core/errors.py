@@ -35,6 +35,14 @@ class ServiceError(Error):
     """A job or the service failed."""
 
 
+class KubernetesError(ServiceError):
+    """Kubernetes cannot be reached, or refuses. `status` is its HTTP status, or 0 if there was none."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class Cancelled(BaseException):
     """A signal asked the process to end. Not an Exception, so that no retry loop swallows it."""
 

@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from kfp_sagemaker.core.own_pod import KubernetesError, OwnPod, argo_node_name, own_pod
+from kfp_sagemaker.core.errors import KubernetesError
+from kfp_sagemaker.core.own_pod import OwnPod, argo_node_name, is_lasting, own_pod
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ def _follow(pod: OwnPod, ended: threading.Event) -> None:
                     return
                 _latest["pod"] = seen
         except KubernetesError as error:
-            if error.is_lasting and not ended.is_set():
+            if is_lasting(error) and not ended.is_set():
                 log.warning(
                     "This step cannot watch its pod, so an eviction will stop its work, as Terminate does. "
                     "%s Let its service account watch pods, or set on_cancel.",

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from kfp_sagemaker.core.errors import ServiceError
+from kfp_sagemaker.core.errors import KubernetesError
 
 ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _ANSWER_SECONDS = 5
@@ -19,17 +19,9 @@ _ANSWER_SECONDS = 5
 _WATCH_SECONDS = 120
 
 
-class KubernetesError(ServiceError):
-    """Kubernetes cannot be reached, or refuses. `status` is its HTTP status, or 0 if there was none."""
-
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def is_lasting(self) -> bool:
-        """Whether asking again is useless: the pod has no token, or lacks the right."""
-        return self.status in (401, 403, 404) or not (ACCOUNT_FOLDER / "token").exists()
+def is_lasting(error: KubernetesError) -> bool:
+    """Whether asking again is useless: the pod has no token, or lacks the right."""
+    return error.status in (401, 403, 404) or not (ACCOUNT_FOLDER / "token").exists()
 
 
 @dataclass(frozen=True)

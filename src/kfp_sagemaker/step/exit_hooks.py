@@ -12,8 +12,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from kfp_sagemaker.core.errors import ServiceError
-from kfp_sagemaker.core.own_pod import KubernetesError, argo_node_name, own_pod
+from kfp_sagemaker.core.errors import KubernetesError, ServiceError
+from kfp_sagemaker.core.own_pod import argo_node_name, own_pod
 
 log = logging.getLogger(__name__)
 

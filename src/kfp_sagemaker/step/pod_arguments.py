@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from kfp_sagemaker.core.errors import InputError
+from kfp_sagemaker.core.errors import InputError, KubernetesError
 from kfp_sagemaker.core.secret_in_clear import secrets_in_clear
 from kfp_sagemaker.core.values import as_text
 from kfp_sagemaker.step import executor_input
@@ -118,7 +118,7 @@ def _changed_parameters(typed: Mapping[str, Any]) -> dict[str, Any]:
 
 def _from_the_spec(seconds: float | None) -> ExecutorInput | None:
     """The launcher's `--executor_input` as the pod's spec has it, or None if that cannot be read in time."""
-    from kfp_sagemaker.core.own_pod import KubernetesError, own_pod
+    from kfp_sagemaker.core.own_pod import own_pod
 
     found: list[ExecutorInput] = []
 

@@ -178,6 +178,12 @@ def test_with_several_users_the_namespace_is_the_flags_or_kfps_saved_one(api, tm
     assert [run["namespace"] for run in api.all("runs")] == ["saved", "mine"]
 
 
+def test_a_standalone_kfp_is_not_left_to_ignore_a_namespace(api):
+    with pytest.raises(InputError, match="that namespace's AWS identity"):
+        submit(api, namespace="staging")
+    assert not api.all("runs")
+
+
 def test_an_experiment_is_made_once_whatever_its_name_and_not_used_once_archived(api):
     api.faults.append(Fault("POST .*/experiments", arrives=True))
     for _ in range(2):

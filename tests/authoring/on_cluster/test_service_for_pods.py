@@ -102,7 +102,8 @@ def test_a_steps_own_keys_give_way_and_its_region_and_other_settings_stay():
     package.take_variables_from("ours", ["AWS_ACCESS_KEY_ID", "AWS_REGION", "AWS_DEFAULT_REGION"])
     [task] = task_tree(package.spec).descendants()
     assert task.container["env"] == [{"name": "AWS_REGION", "value": "eu-west-1"}]
-    assert package.settings_of(task)["secretAsEnv"] == [
+    [settings] = package.platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"].values()
+    assert settings["secretAsEnv"] == [
         {"secretName": "aws", "keyToEnv": keys("HF_TOKEN")},
         {"secretName": "ours", "keyToEnv": keys("AWS_ACCESS_KEY_ID")},
     ]

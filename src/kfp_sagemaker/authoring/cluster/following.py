@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from kfp_sagemaker.authoring.cluster.argo_nodes import ENDED, Nodes
 from kfp_sagemaker.authoring.cluster.backend import Backend, KfpError
-from kfp_sagemaker.authoring.cluster.package import Package
 from kfp_sagemaker.authoring.cluster.step_logs import failure_lines
 from kfp_sagemaker.authoring.cluster.step_states import Step, StepNames, reached_steps
 from kfp_sagemaker.authoring.compiled.tasks import Task
@@ -35,12 +34,12 @@ class Follower:
         state: The run's, in KFP's words.
     """
 
-    def __init__(self, backend: Backend, run_id: str, root: Task, package: Package, namespace: str) -> None:
+    def __init__(self, backend: Backend, run_id: str, root: Task, namespace: str) -> None:
         self.run_id, self.link = run_id, backend.link(f"runs/details/{run_id}")
         self.steps: dict[str, Step] = {}
         self.state, self.was_terminated = "PENDING", False
-        self._backend, self._root, self._package, self._namespace = backend, root, package, namespace
-        self._names, self._reasons = StepNames(root), dict[str, str]()
+        self._backend, self._root, self._namespace = backend, root, namespace
+        self._names, self._reasons = StepNames(), dict[str, str]()
         self._started: dict[str, float] = {}
         self._reported: dict[str, Step] = {}  # As KFP has them.
         self._has_a_failed_pod = False
@@ -123,7 +122,7 @@ class Follower:
         self.was_terminated |= bool(states & {"CANCELING", "CANCELED"})
         nodes = Nodes(run)
         self._has_a_failed_pod = "FAILED" in nodes.states_called("executor")
-        for step in map(self._names.unique, reached_steps(nodes, self._root, self._package)):
+        for step in map(self._names.unique, reached_steps(nodes, self._root)):
             if step != (before := self._reported.get(step.name)):
                 self.steps[step.name] = self._reported[step.name] = step
                 self._report(step, before)

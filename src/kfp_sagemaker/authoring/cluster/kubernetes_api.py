@@ -9,20 +9,12 @@ import urllib3
 from kubernetes import client, config
 
 from kfp_sagemaker.authoring.cluster.backend import network_cause
-from kfp_sagemaker.core.errors import InputError, ServiceError
+from kfp_sagemaker.core.errors import InputError, KubernetesError
 from kfp_sagemaker.step.inputs import Map
 
 _TIMEOUTS = (10, 30)  # To connect, and to read.
 _WORKFLOW = ("argoproj.io/v1alpha1", "Workflow")
 _SCHEDULED_WORKFLOW = ("kubeflow.org/v1beta1", "ScheduledWorkflow")
-
-
-class KubernetesError(ServiceError):
-    """A call failed. `status` is that of the reply, or 0 if none came."""
-
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Kubernetes:

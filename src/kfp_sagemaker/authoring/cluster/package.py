@@ -1,7 +1,6 @@
 """A pipeline as KFP's API takes it: its spec, and the settings of kfp-kubernetes beside that."""
 
 import copy
-import logging
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -10,16 +9,9 @@ from typing import Any
 from google.protobuf import json_format
 
 from kfp_sagemaker.authoring.api.embedded import as_on_disk
-from kfp_sagemaker.authoring.api.loop_labels import with_loop_labels
 from kfp_sagemaker.authoring.compiled import loading
-from kfp_sagemaker.authoring.compiled.tasks import Task
-from kfp_sagemaker.authoring.lint import Severity, lint
-from kfp_sagemaker.authoring.lint.findings import Version
-from kfp_sagemaker.core.errors import InputError
 from kfp_sagemaker.local.environment import RIVAL_VARIABLES
 from kfp_sagemaker.step.inputs import Map
-
-log = logging.getLogger(__name__)
 
 _REGION_VARIABLES = {"AWS_REGION", "AWS_DEFAULT_REGION"}
 
@@ -35,11 +27,6 @@ class Package:
         """The field `pipeline_spec` of a run or a recurring run."""
         spec = json_format.MessageToDict(self.spec)
         return {"pipeline_spec": spec, "platform_spec": self.platform} if self.platform else spec
-
-    def settings_of(self, task: Task) -> Map:
-        """What kfp-kubernetes has set for a step."""
-        executors = self.platform.get("platforms", {}).get("kubernetes", {}).get("deploymentSpec", {})
-        return dict(executors.get("executors", {}).get(task.component.get("executorLabel"), {}))
 
     def take_variables_from(self, secret: str, names: Collection[str]) -> None:
         """Gives every step these keys of a Secret as variables.
@@ -75,14 +62,5 @@ def load_package(pipeline: Any) -> Package:
         if not loading.is_source(path):
             return Package(*loading.load_with_platform(path))
         pipeline = loading.load_pipeline(path, name)
-    pipeline = with_loop_labels(as_on_disk(pipeline))
+    pipeline = as_on_disk(pipeline)
     return Package(copy.deepcopy(pipeline.pipeline_spec), loading.platform_of(pipeline))
-
-
-def check_for_backend(root: Task, backend: Version, arguments: Map) -> None:
-    """Refuses what `compile` refuses for that version of KFP, and shows its warnings."""
-    findings = lint(root, backend, arguments)
-    if errors := [str(finding) for finding in findings if finding.severity > Severity.WARNING]:
-        raise InputError(*errors)
-    for finding in findings:
-        log.warning("%s", finding)

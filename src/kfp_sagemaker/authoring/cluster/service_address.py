@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import psutil
 
-from kfp_sagemaker.authoring.cluster.kubernetes_api import Kubernetes, KubernetesError
-from kfp_sagemaker.core.errors import InputError
+from kfp_sagemaker.authoring.cluster.kubernetes_api import Kubernetes
+from kfp_sagemaker.core.errors import InputError, KubernetesError
 from kfp_sagemaker.local.address import ServiceAddress
 from kfp_sagemaker.local.folder import ServiceFolder
 

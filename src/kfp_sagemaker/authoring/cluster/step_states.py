@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from kfp_sagemaker.authoring.cluster.argo_nodes import Nodes
-from kfp_sagemaker.authoring.cluster.package import Package
-from kfp_sagemaker.authoring.compiled.tasks import Task
+from kfp_sagemaker.authoring.compiled.tasks import Task, step_labels
 
 _STATES = {"SUCCEEDED": "succeeded", "FAILED": "failed", "CANCELED": "failed"}
 
@@ -40,9 +39,9 @@ class _Place:
     cleans_up: bool = False
 
 
-def reached_steps(nodes: Nodes, root: Task, package: Package) -> list[Step]:
+def reached_steps(nodes: Nodes, root: Task) -> list[Step]:
     """In the pipeline's order. A driver, which prepares a task, shows only as the failure of that task."""
-    reader = _Reader(nodes, package)
+    reader = _Reader(nodes, step_labels(root))
     return [
         step
         for entry in (nodes.attempts(nodes.workflow)[-1:] if nodes.workflow else [])
@@ -51,14 +50,9 @@ def reached_steps(nodes: Nodes, root: Task, package: Package) -> list[Step]:
 
 
 class StepNames:
-    """Tells steps apart as a local run does, and keeps their names for the whole run.
+    """Marks a second call of one step with `+1`, as a local run does, and keeps that for the whole run."""
 
-    A display name that several steps share is followed by the title. `+1` marks a second call of one step.
-    """
-
-    def __init__(self, root: Task) -> None:
-        names = {(task.title, task.display_name) for task in root.descendants() if not task.is_graph}
-        self._sharers = Counter(shown for _, shown in names)
+    def __init__(self) -> None:
         self._suffixes: dict[str, str] = {}
         self._uses = Counter[str]()
 
@@ -66,11 +60,8 @@ class StepNames:
         if step.node not in self._suffixes:
             self._suffixes[step.node] = f"+{self._uses[step.name]}" if self._uses[step.name] else ""
             self._uses[step.name] += 1
-        suffix, shown = self._suffixes[step.node], step.shown
-        title, bracket, indexes = step.name.partition("[")
-        if self._sharers[label := shown.removesuffix(bracket + indexes)] > 1:
-            shown = f"{label} ({title}){bracket}{indexes}"
-        return replace(step, name=step.name + suffix, shown=shown + suffix)
+        suffix = self._suffixes[step.node]
+        return replace(step, name=step.name + suffix, shown=step.shown + suffix)
 
 
 @dataclass(frozen=True)
@@ -78,7 +69,7 @@ class _Reader:
     """Follows the names that KFP's compiler gives to Argo's nodes."""
 
     nodes: Nodes
-    package: Package
+    labels: dict[Task, str]
 
     def task(self, task: Task, node: str, place: _Place, is_iteration: bool = False) -> Iterator[Step]:
         if task.loop and not is_iteration:
@@ -120,7 +111,9 @@ class _Reader:
         if (self.nodes.state_above(f"{driver}(0)") or self.nodes.state_above(node)) != "FAILED":
             return None
         template = "system-dag-driver" if task.is_graph else "system-container-driver"
-        return _step(task, node, place, "FAILED", self.nodes.pod(self.nodes.attempts(driver)[-1], template))
+        return self._step(
+            task, node, place, "FAILED", self.nodes.pod(self.nodes.attempts(driver)[-1], template)
+        )
 
     def _container(self, task: Task, node: str, place: _Place) -> Iterator[Step]:
         attempts = self.nodes.attempts(node)
@@ -129,7 +122,7 @@ class _Reader:
             return  # It was left out, since a step before it has failed or its condition is false.
         pods = self.nodes.attempts(executor)
         names = (self.nodes.pod(pods[-1], template) for template in self._templates(task))
-        step = replace(_step(task, node, place, state, *names), attempt=len(pods))
+        step = replace(self._step(task, node, place, state, *names), attempt=len(pods))
         # Where every pod may be retried, an executor with no attempt had no pod.
         had_no_pod = attempts != [node] and pods == [executor]
         yield replace(step, state="cached") if step.state == "succeeded" and had_no_pod else step
@@ -143,17 +136,19 @@ class _Reader:
             template = "system-importer" if "importer" in task.executor else "system-container-driver"
             if task.executor.get("importer", {}).get("downloadToWorkspace"):
                 template += "-workspace"
-            yield _step(task, node, place, state, self.nodes.pod(self.nodes.attempts(node)[-1], template))
+            yield self._step(
+                task, node, place, state, self.nodes.pod(self.nodes.attempts(node)[-1], template)
+            )
 
     def _templates(self, task: Task) -> list[str]:
         """A step may have inherited its retries from a graph around it, so both names are possible."""
         prefix = ""
-        if (metadata := self.package.settings_of(task).get("podMetadata")) is not None:
-            prefix = f"metadata-{len(metadata.get('annotations', {}))}-{len(metadata.get('labels', {}))}-"
+        if "pod_metadata" in task.kubernetes.model_fields_set:
+            metadata = task.kubernetes.pod_metadata
+            prefix = f"metadata-{len(metadata.annotations)}-{len(metadata.labels)}-"
         names = [f"{prefix}system-container-impl", f"{prefix}retry-system-container-impl"]
         return names[::-1] if "retryPolicy" in task.call else names
 
-
-def _step(task: Task, node: str, place: _Place, state: str, *pods: str) -> Step:
-    name, shown = task.title + place.iterations, task.display_name + place.iterations
-    return Step(node, name, shown, _STATES.get(state, "running"), place.cleans_up, pods)
+    def _step(self, task: Task, node: str, place: _Place, state: str, *pods: str) -> Step:
+        name, shown = task.title + place.iterations, self.labels[task] + place.iterations
+        return Step(node, name, shown, _STATES.get(state, "running"), place.cleans_up, pods)

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from kfp_sagemaker.authoring.compiled.parameters import PLACEHOLDER
-from kfp_sagemaker.authoring.compiled.tasks import Task, parent_input_of, producer_of
+from kfp_sagemaker.authoring.compiled.tasks import Task
+from kfp_sagemaker.authoring.compiled.value_flow import Later, value_from
 from kfp_sagemaker.core.errors import InputError
 from kfp_sagemaker.core.unknown import ARTIFACT, FROM_OUR_STEP, UNKNOWN
 from kfp_sagemaker.step.references import SLOT, map_text
@@ -38,18 +39,12 @@ def _names_a_file(value: Any) -> bool:
 
 
 def passed_value(task: Task, name: str, parameters: Mapping[str, Any]) -> Any:
-    """What a task is passed as `name`, followed up through the graphs around it."""
-    source = task.passed.get(name, {})
-    if "runtimeValue" in source:
-        return map_text(source["runtimeValue"].get("constant"), lambda text: PLACEHOLDER.sub(UNKNOWN, text))
-    origin, graph = parent_input_of(source), task.parent
-    if graph and (producer := producer_of(source)):
-        maker = graph.children[producer[0]]
-        if maker.definition and maker.definition.creates:
-            return FROM_OUR_STEP
-        return ARTIFACT if "taskOutputArtifact" in source and "importer" not in maker.executor else UNKNOWN
-    if not origin or not graph or "parameterExpressionSelector" in source:
+    """What a task is passed as `name`, with a mark in place of whatever only the run will tell."""
+    value = value_from(task.passed.get(name, {}), task, parameters)
+    if not isinstance(value, Later):
+        return map_text(value, lambda text: PLACEHOLDER.sub(UNKNOWN, text))
+    if not (maker := value.maker):
         return UNKNOWN
-    if graph.parent:
-        return passed_value(graph, origin, parameters)
-    return parameters.get(origin, UNKNOWN)
+    if maker.definition and maker.definition.creates:
+        return FROM_OUR_STEP
+    return ARTIFACT if value.is_artifact and "importer" not in maker.executor else UNKNOWN

@@ -2,6 +2,7 @@
 
 import functools
 import graphlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -181,6 +182,18 @@ def producer_of(source: Map) -> tuple[str, str] | None:
 
 def parent_input_of(source: Map) -> str:
     return str(source.get("componentInputParameter") or source.get("componentInputArtifact", ""))
+
+
+def step_labels(root: Task) -> dict[Task, str]:
+    """What people see for each task. A display name that several steps share is followed by the title."""
+    tasks = list(root.descendants())
+    names = {(task.title, task.display_name) for task in tasks if not task.is_graph}
+    uses = Counter(shown for _, shown in names)
+    labels = {root: root.display_name}
+    for task in tasks:
+        is_shared = uses[task.display_name] > 1
+        labels[task] = f"{task.display_name} ({task.title})" if is_shared else task.display_name
+    return labels
 
 
 def task_tree(spec: Any, platform: Map | None = None) -> Task:

@@ -1,6 +1,7 @@
 """Finds what KFP's open-source backend would refuse in a pipeline, or silently not do."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kfp_sagemaker.authoring.compiled.tasks import Task
@@ -27,8 +28,11 @@ from kfp_sagemaker.authoring.lint.findings import (
     Version,
     parse_version,
 )
+from kfp_sagemaker.core.errors import InputError
 
-__all__ = ["LOWEST", "NEWEST", "Finding", "Severity", "Version", "lint", "parse_version"]
+log = logging.getLogger(__name__)
+
+__all__ = ["LOWEST", "NEWEST", "Finding", "Severity", "Version", "lint", "parse_version", "refuse_or_warn"]
 
 
 def lint(root: Task, backend: Version = NEWEST, arguments: Mapping[str, Any] | None = None) -> list[Finding]:
@@ -54,3 +58,15 @@ def lint(root: Task, backend: Version = NEWEST, arguments: Mapping[str, Any] | N
     )
     findings = dict.fromkeys(finding for rule in rules for finding in rule(subject))
     return sorted(findings, key=lambda finding: -finding.severity)
+
+
+def refuse_or_warn(findings: Iterable[Finding], refused: Severity = Severity.ERROR_IN_SOME_RUNS) -> None:
+    """Warns of the findings that are less grave than `refused`, and raises an InputError for the others."""
+    errors = []
+    for finding in findings:
+        if finding.severity < refused:
+            log.warning("%s", finding)
+        else:
+            errors.append(str(finding))
+    if errors:
+        raise InputError(*errors)

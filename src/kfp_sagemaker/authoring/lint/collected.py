@@ -3,9 +3,9 @@
 import ast
 import contextlib
 import re
-from collections.abc import Iterator
 
-from kfp_sagemaker.authoring.compiled.tasks import Task, parent_input_of, producer_of
+from kfp_sagemaker.authoring.compiled.tasks import Task, producer_of
+from kfp_sagemaker.authoring.compiled.value_flow import takers_of
 from kfp_sagemaker.authoring.lint.findings import Finding, Findings, Severity, Subject
 
 _LIST = re.compile(r"(?:typing\.)?(?:[Ll]ist|Sequence)\b")
@@ -19,7 +19,7 @@ def _nested_loops(subject: Subject) -> Findings:
                 continue
             loops, item_type = _origin(task.parent.children[made[0]], made[1])
             if loops > 1:
-                for taker, its_name in _takers(task, name):
+                for taker, its_name in takers_of(task, name):
                     yield from _flattened(taker, its_name, loops, item_type)
 
 
@@ -31,16 +31,6 @@ def _origin(task: Task, output: str) -> tuple[int, str]:
         task, output = task.children[sources[0][0]], sources[0][1]
     outputs = task.component.get("outputDefinitions", {}).get("parameters", {})
     return loops, outputs.get(output, {}).get("parameterType", "")
-
-
-def _takers(task: Task, name: str) -> Iterator[tuple[Task, str]]:
-    """The steps that an input reaches, and the loops that go over it."""
-    if not task.is_graph or task.loop.get("items", {}).get("inputParameter") == name:
-        yield task, name
-    for child in task.children.values():
-        for its_name, source in child.passed.items():
-            if parent_input_of(source) == name:
-                yield from _takers(child, its_name)
 
 
 def _flattened(task: Task, name: str, loops: int, item_type: str) -> Findings:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kfp_sagemaker.authoring.compiled.receivers import receivers_of
 from kfp_sagemaker.authoring.compiled.step_inputs import resolve_task
 from kfp_sagemaker.authoring.compiled.tasks import Task
+from kfp_sagemaker.authoring.compiled.value_flow import receivers_of
 from kfp_sagemaker.authoring.lint.findings import Finding, Findings, Severity, Subject
 from kfp_sagemaker.authoring.lint.texts import written_values
 from kfp_sagemaker.authoring.secret_variables import own_variables

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kfp_sagemaker.authoring.compiled.parameters import PARAMETER, PLACEHOLDER, leaves
-from kfp_sagemaker.authoring.compiled.receivers import receivers_of
 from kfp_sagemaker.authoring.compiled.tasks import Task
+from kfp_sagemaker.authoring.compiled.value_flow import receivers_of
 from kfp_sagemaker.authoring.lint.findings import Finding, Findings, Severity, Subject
 from kfp_sagemaker.step.references import DOLLAR, REWRITTEN_DOLLAR
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from kfp import dsl
 
 from kfp_sagemaker.authoring.compiled.kubernetes import CREATE_VOLUME, WORKSPACE_PLACEHOLDER
-from kfp_sagemaker.authoring.compiled.tasks import Task
+from kfp_sagemaker.authoring.compiled.tasks import Task, step_labels
 from kfp_sagemaker.authoring.run.container_io import ContainerCall, RunArtifact
 from kfp_sagemaker.authoring.run.earlier_steps import EarlierSteps
 from kfp_sagemaker.authoring.run.finished_steps import FinishedSteps, Verdict, fingerprint_of
@@ -66,7 +66,7 @@ class TaskLauncher:
         self._steps, self._states, self._on_outputs = steps, states, on_outputs
         self._pods, self._volumes = pods, pods.volumes
         self._names: Counter[str] = Counter()
-        self._labels = _labels(root)
+        self._labels = step_labels(root)
         self._lock = threading.Lock()
         self._earlier_steps = EarlierSteps()
         self._connect = functools.cache(Aws)
@@ -96,7 +96,7 @@ class TaskLauncher:
         place = json.dumps(path := (*execution.path, task.name))
         pod = self._pods.of(task, inputs, name_of, place)
         call = ContainerCall(task, inputs, folder, self._context | own, pod)
-        shown = self._labels[task.title, task.display_name] + name.removeprefix(task.title)
+        shown = self._labels[task] + name.removeprefix(task.title)
         visit = Visit(call, self._earlier_steps.before(execution), self._connect)
         step = StepRecord(name, shown, task.operation, fingerprint_of(call), sources=visit.sources)
         verdict = self._judge(step, visit, place, execution)
@@ -245,10 +245,3 @@ def _outputs_of(step: StepRecord) -> Map:
         name: {key: each[key] for key in each if key != "is_file"} for name, each in step.artifacts.items()
     }
     return step.outputs | {name: RunArtifact(**each) for name, each in fields.items()}
-
-
-def _labels(root: Task) -> dict[tuple[str, str], str]:
-    """By title and display name. A display name that several steps share is followed by the title."""
-    names = {(task.title, task.display_name) for task in root.descendants() if not task.is_graph}
-    uses = Counter(shown for _, shown in names)
-    return {(title, shown): shown + f" ({title})" * (uses[shown] > 1) for title, shown in names}

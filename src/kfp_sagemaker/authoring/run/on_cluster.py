@@ -19,17 +19,18 @@ from kfp_sagemaker.authoring.cluster.cron import Cron, parse_cron
 from kfp_sagemaker.authoring.cluster.following import Follower, say
 from kfp_sagemaker.authoring.cluster.login import checked_url
 from kfp_sagemaker.authoring.cluster.options import ClusterOptions
-from kfp_sagemaker.authoring.cluster.package import Package, check_for_backend, load_package
+from kfp_sagemaker.authoring.cluster.package import Package, load_package
 from kfp_sagemaker.authoring.cluster.placement import STANDALONE_NAMESPACE, experiment_id, users_namespace
 from kfp_sagemaker.authoring.cluster.preparation import prepare_for_cluster
 from kfp_sagemaker.authoring.compiled import loading
 from kfp_sagemaker.authoring.compiled.tasks import Task, task_tree
+from kfp_sagemaker.authoring.lint import lint, refuse_or_warn
 from kfp_sagemaker.authoring.lint.findings import Subject, Version
 from kfp_sagemaker.authoring.run.interruption import fatal_signals_put_off
 from kfp_sagemaker.authoring.run.local_defaults import create_default_buckets
 from kfp_sagemaker.authoring.run.result import ClusterRecord, Run
 from kfp_sagemaker.authoring.run.service_for_pods import ServiceForPods, serving_pods
-from kfp_sagemaker.core.errors import Cancelled, Error, ServiceError
+from kfp_sagemaker.core.errors import Cancelled, Error, InputError, ServiceError
 from kfp_sagemaker.local.environment import as_own
 from kfp_sagemaker.step.inputs import Map
 
@@ -49,7 +50,10 @@ def run_on_cluster(
         schedules.Schedule(backend, name, namespace).remove()
         return Run.on_cluster(ClusterRecord(name, "", "", "unscheduled"))
     if aws and options.namespace and not namespace:
-        log.warning("A standalone KFP runs everything in its own namespace, whatever --namespace says.")
+        raise InputError(
+            f"namespace: the KFP at {backend.url} is standalone. It runs everything in its own namespace, "
+            "and so with that namespace's AWS identity. Leave --namespace out, or choose another cluster."
+        )
     with fatal_signals_put_off(), ExitStack() as stack:
         service = None
         if not aws:
@@ -105,7 +109,8 @@ def _prepared(
         name = options.name or package.spec.pipeline_info.name
         arguments = loading.checked_arguments(package.spec, arguments)
         uploads = prepare_for_cluster(package.spec, arguments, version)
-        check_for_backend(root := task_tree(package.spec, package.platform), version, arguments)
+        root = task_tree(package.spec, package.platform)
+        refuse_or_warn(lint(root, version, arguments))
         if options.schedule:
             schedules.Schedule(backend, name, namespace).check_replaceable(aws=not service)
         if service:
@@ -128,7 +133,7 @@ def _schedule(submission: _Submission, cron: Cron) -> Run:
 
 def _run(submission: _Submission, detach: bool) -> Run:
     run_id = _submit(submission)
-    follower = Follower(submission.backend, run_id, submission.root, submission.package, submission.namespace)
+    follower = Follower(submission.backend, run_id, submission.root, submission.namespace)
     try:
         say(f"Run: {follower.link}")
         if detach:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kfp_sagemaker.authoring.compiled.kubernetes import PLACEMENT
-from kfp_sagemaker.authoring.compiled.tasks import Task, parent_input_of
+from kfp_sagemaker.authoring.compiled.tasks import Task
+from kfp_sagemaker.authoring.compiled.value_flow import Later, value_from
 from kfp_sagemaker.authoring.run.pod_variables import (
     NameOf,
     field_variables,
@@ -111,14 +112,5 @@ def _unconditional(graph: Task) -> Iterator[Task]:
 
 def _known_name(task: Task, parameters: Map, source: Map) -> Any:
     """A name as far as it is known before the run. It is "" if the run will tell, and None if it is unset."""
-    if "runtimeValue" in source:
-        return source["runtimeValue"].get("constant")
-    origin, graph = parent_input_of(source), task.parent
-    if not origin or not graph:
-        return ""
-    if not graph.parent:
-        return parameters.get(origin)
-    if origin in graph.passed:
-        return _known_name(graph, parameters, graph.passed[origin])
-    declared = graph.declared.get(origin, {})
-    return declared.get("defaultValue") if declared.get("isOptional") else ""
+    name = value_from(source, task, parameters)
+    return "" if isinstance(name, Later) else name

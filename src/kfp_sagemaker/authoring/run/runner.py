@@ -2,12 +2,11 @@
 
 import contextlib
 import copy
-import logging
 import os
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kfp_sagemaker.authoring.cluster.options import ClusterOptions
 from kfp_sagemaker.authoring.run.result import Run
@@ -17,11 +16,6 @@ from kfp_sagemaker.local import attach
 from kfp_sagemaker.local.environment import as_own
 from kfp_sagemaker.local.folder import DEFAULT_FOLDER, ServiceFolder
 from kfp_sagemaker.local.starting import kept_alive
-
-if TYPE_CHECKING:
-    from kfp_sagemaker.authoring.compiled.tasks import Task
-
-log = logging.getLogger(__name__)
 
 
 def run_pipeline(
@@ -95,6 +89,7 @@ def _run_here(
     from kfp_sagemaker.authoring.code_uploads import Uploads, plan_code_uploads
     from kfp_sagemaker.authoring.compiled import loading
     from kfp_sagemaker.authoring.compiled.tasks import task_tree
+    from kfp_sagemaker.authoring.lint import Severity, lint, refuse_or_warn
     from kfp_sagemaker.authoring.lint.findings import NEWEST, Subject
     from kfp_sagemaker.authoring.run.execution import execute_graph
     from kfp_sagemaker.authoring.run.history import RunRecord, run_to_resume
@@ -134,7 +129,8 @@ def _run_here(
         # A compiled file runs as a cluster would run it.
         uploads = Uploads() if is_compiled else plan_code_uploads(spec, arguments)
         prepare_rehearsal(spec, platform, bool(is_compiled))
-        _check_as_lint_does(root := task_tree(spec, platform), arguments)
+        root = task_tree(spec, platform)
+        refuse_or_warn(lint(root, arguments=arguments), Severity.ERROR)
         record.arguments, record.parameters = arguments, Subject(root, NEWEST, arguments).parameters
         check_before_the_run(root, record.parameters, environment)
         if not aws:
@@ -150,16 +146,6 @@ def _defining_file(pipeline: Any) -> Path | None:
     """The file of a pipeline's function. A notebook's cell has a name, but no file."""
     code = getattr(getattr(pipeline, "pipeline_func", None), "__code__", None)
     return Path(code.co_filename) if code and Path(code.co_filename).is_file() else None
-
-
-def _check_as_lint_does(root: "Task", arguments: dict[str, Any]) -> None:
-    from kfp_sagemaker.authoring.lint import Severity, lint
-
-    findings = lint(root, arguments=arguments)
-    if errors := [str(finding) for finding in findings if finding.severity is Severity.ERROR]:
-        raise InputError(*errors)
-    for finding in findings:
-        log.warning("%s", finding)
 
 
 @contextlib.contextmanager

@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kfp_sagemaker.authoring.cluster.following import say
-from kfp_sagemaker.authoring.cluster.kubernetes_api import Kubernetes, KubernetesError
+from kfp_sagemaker.authoring.cluster.kubernetes_api import Kubernetes
 from kfp_sagemaker.authoring.cluster.options import ClusterOptions
 from kfp_sagemaker.authoring.cluster.service_address import address_for_pods
 from kfp_sagemaker.authoring.run.local_defaults import default_variables
-from kfp_sagemaker.core.errors import InputError
+from kfp_sagemaker.core.errors import InputError, KubernetesError
 from kfp_sagemaker.local import attach
 from kfp_sagemaker.local.address import ServiceAddress
 from kfp_sagemaker.local.credentials import Credentials
