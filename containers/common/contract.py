@@ -8,11 +8,13 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 BASE = Path(os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml"))
 MODEL = BASE / "model"
 CHECKPOINTS = BASE / "checkpoints"
 OUTPUT_DATA = BASE / "output" / "data"
+ADAPTER_HEADER = "X-Amzn-SageMaker-Adapter-Identifier"
 
 # Takes a request's body and content type, and returns the reply's. A ValueError is the caller's fault.
 Predict = Callable[[bytes, str], tuple[bytes, str]]
@@ -28,8 +30,13 @@ def hyperparameters() -> dict[str, str]:
     return values
 
 
-def serve(predict: Predict) -> None:
-    """Answers /ping and /invocations until the process is stopped."""
+def serve(predict: Predict, load_adapter: Callable[[Path], Predict] | None = None) -> None:
+    """Answers /ping and /invocations until the process is stopped.
+
+    Args:
+        load_adapter: Given an adapter's folder, returns what answers its requests. This adds /adapters.
+    """
+    adapters: dict[str, Predict] = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -37,10 +44,29 @@ def serve(predict: Predict) -> None:
 
         def do_POST(self) -> None:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            adapter = self.headers.get(ADAPTER_HEADER)
             try:
-                self.reply(200, *predict(body, self.headers.get("Content-Type", "")))
+                if urlsplit(self.path).path == "/adapters":
+                    self.register(json.loads(body) if body else dict(parse_qsl(urlsplit(self.path).query)))
+                elif answer := adapters.get(adapter) if adapter else predict:
+                    self.reply(200, *answer(body, self.headers.get("Content-Type", "")))
+                else:
+                    self.reply(404, b"There is no such adapter.", "text/plain")
             except ValueError as error:
                 self.reply(400, str(error).encode(), "text/plain")
+
+        def do_DELETE(self) -> None:
+            removed = adapters.pop(unquote(self.path).removeprefix("/adapters/"), None)
+            self.reply(200 if removed else 404, b"", "text/plain")
+
+        def register(self, fields: dict[str, str]) -> None:
+            if not load_adapter:
+                raise ValueError("This program serves no adapters.")
+            try:
+                adapters[fields["name"]] = load_adapter(Path(fields["src"]))
+            except (KeyError, OSError) as error:
+                raise ValueError(f"The adapter cannot be loaded: {error}") from None
+            self.reply(200, b"", "text/plain")
 
         def reply(self, status: int, body: bytes, content_type: str) -> None:
             self.send_response(status)

@@ -78,8 +78,8 @@ def train() -> None:
     (contract.MODEL / "model.pickle").write_bytes(pickle.dumps(model))
 
 
-def serve() -> None:
-    model = pickle.loads((contract.MODEL / "model.pickle").read_bytes())
+def predictor(folder: Path) -> contract.Predict:
+    model = pickle.loads((folder / "model.pickle").read_bytes())
 
     def predict(body: bytes, content_type: str) -> tuple[bytes, str]:
         if content_type.startswith("application/json"):
@@ -93,7 +93,12 @@ def serve() -> None:
             return json.dumps(digits).encode(), "application/json"
         return "".join(f"{digit}\n" for digit in digits).encode(), "text/csv"
 
-    contract.serve(predict)
+    return predict
+
+
+def serve() -> None:
+    """The network is so small that an adapter is simply another one."""
+    contract.serve(predictor(contract.MODEL), load_adapter=predictor)
 
 
 if __name__ == "__main__":
