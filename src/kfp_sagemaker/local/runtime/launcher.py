@@ -30,7 +30,7 @@ from kfp_sagemaker.local.settings import ServiceSettings
 # All that a process inherits. On AWS it would inherit nothing, and the rest may hold the user's secrets.
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TZ|TMPDIR|PYTHONPATH|PYTHONDONTWRITEBYTECODE|CONDA_PREFIX"
-    r"|(DY)?LD_LIBRARY_PATH|CUDA_\w+|\w+_NUM_THREADS|SSL_CERT_\w+|REQUESTS_CA_BUNDLE"
+    r"|(DY)?LD_LIBRARY_PATH|CUDA_\w+|\w+_NUM_THREADS|SSL_CERT_\w+|REQUESTS_CA_BUNDLE|HF_HOME|HF_HUB_\w+"
 )
 
 
@@ -52,6 +52,11 @@ class Launcher:
     @cached_property
     def _sandbox(self) -> Sandbox | None:
         return Sandbox.find(self._folder, self._cache.folder) if self._settings.sandbox else None
+
+    @property
+    def has_sandbox(self) -> bool:
+        """Whether a process gets an /opt/ml of its own, in which folders can be read-only."""
+        return self._sandbox is not None
 
     def kill_strays(self) -> None:
         """End what an earlier service of this folder left, if its guard was killed with it."""
