@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet
 
 # Each step and job is a process of its own, and would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -39,13 +40,13 @@ lock:
 
 .venv/has-package: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/has-torch: .venv/has-package
-	$(BIN)/pip install --quiet torch==2.13.0
+	$(INSTALL) torch==2.13.0
 	touch $@
 
 .venv/has-%: .venv/has-package
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@

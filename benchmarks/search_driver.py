@@ -1,6 +1,10 @@
-"""How busy the driver keeps its slots, on a simulated SageMaker and clock."""
+"""How busy the driver keeps its slots, on a simulated SageMaker and clock.
+
+STRATEGY=random leaves out the model's proposals, which take most of the real time.
+"""
 
 import logging
+import os
 import sys
 import time
 from pathlib import Path
@@ -16,11 +20,12 @@ from support.simulated import Behaviour, World
 
 TRIALS, SLOTS, CALLS_PER_SECOND = 1000, 100, 5
 INPUTS = {
-    "study": """
+    "study": f"""
+        strategy: {os.environ.get("STRATEGY", "bayes")}
         max_trials: 1000
         parallel: 100
-        objective: {metric: loss, direction: minimize}
-        space: {x: {type: float, low: 0, high: 1}, y: {type: int, low: 1, high: 100}}
+        objective: {{metric: loss, direction: minimize}}
+        space: {{x: {{type: float, low: 0, high: 1}}, y: {{type: int, low: 1, high: 100}}}}
     """,
     "image": "trainer",
     "role": "arn:aws:iam::123456789012:role/trainer",
