@@ -13,6 +13,7 @@ from kfp_sagemaker.aws.validation.rules import request_violations
 from kfp_sagemaker.core.errors import InputError
 from support.service import ROLE
 from support.steps import JOBS, checked, request
+from support.wrong_values import WRONG_VALUES, places
 
 TUNE, TRANSFORM = "hyperparameter_tuning", "batch_transform"
 LEAST = JOBS | {"model": {"role": ROLE, "image": "image"}, "deploy": {"model_name_1": "model"}}
@@ -425,17 +426,6 @@ def test_a_rules_own_bug_shows(error):
 def test_a_malformed_field_keeps_no_other_rule_from_being_applied():
     faults, _ = found("train", G5 | KEY | overrides(Tags=[{"Key": 1.5j}], StoppingCondition="soon"))
     assert "volume-key" in {fault.rule for fault in faults}
-
-
-WRONG_VALUES = [None, "", "x", "9" * 400, 0, -1, 10**400, float("nan"), True, [], [1], {}, {"a": []}]
-
-
-def places(holder, path=()):
-    """Each field of a request at any depth, as its path, its holder and its key there."""
-    for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
-        yield (*path, key), holder, key
-        if isinstance(holder[key], dict | list):
-            yield from places(holder[key], (*path, key))
 
 
 @pytest.mark.slow

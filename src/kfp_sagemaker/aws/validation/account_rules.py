@@ -7,6 +7,7 @@ from kfp_sagemaker.aws.validation.constraints import REGION, Violation
 from kfp_sagemaker.aws.validation.parts import RequestPart, repeated
 
 _IMAGES = ("TrainingImage", "ImageUri", "Image", "RuleEvaluatorImage")
+_REGIONAL_ARNS = ("VolumeKmsKeyId", "ModelPackageName", "TrainingPlanArn", "MlReservationArn")
 # The user chooses the keys of these maps, so a key such as `Image` means nothing to AWS.
 _USERS_OWN_MAPS = (
     *("Environment", "HyperParameters", "StaticHyperParameters", "RuleParameters"),
@@ -20,7 +21,7 @@ _REGISTRY = re.compile(r"(?!127\.)[\w-]+(\.[\w-]+)+(:\d+)?/")
 
 
 def regions(request: RequestPart, region: str) -> Iterator[Violation]:
-    """Finds the images, volume keys and model packages of another region. A blank `region` is not known."""
+    """Finds the images, volume keys, packages and plans of another region. A blank `region` is not known."""
     if not region:
         return
     step_region = RequestPart(region, REGION)
@@ -31,7 +32,8 @@ def regions(request: RequestPart, region: str) -> Iterator[Violation]:
                 f"Push the image to ECR in {region}, or set region."
             )
             yield image.refusal(message, step_region, rule="image-region")
-    for arn in _fields(request, ("VolumeKmsKeyId", "ModelPackageName")):
+    plans = [plan for listed in _fields(request, ["TrainingPlanArns"]) for plan in listed]
+    for arn in (*_fields(request, _REGIONAL_ARNS), *plans):
         if (found := _REGION_IN_ARN.match(arn.value)) and found[1] != region:
             message = f"it is in {found[1]}, and AWS may need one in {region}. Name one there, or set region."
             yield arn.warning(message, step_region, rule="resource-region")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from kfp_sagemaker.aws.framework_images import built_in_algorithm, is_legacy_xgboost
 from kfp_sagemaker.aws.image_tables import registry_accounts
 from kfp_sagemaker.aws.validation.constraints import Violation
+from kfp_sagemaker.aws.validation.instance_rules import alternatives
 from kfp_sagemaker.aws.validation.parts import RequestPart
 
 _CHECKPOINTING = ("image-classification", "object-detection", "semantic-segmentation", "xgboost")
@@ -76,13 +77,14 @@ def _program(job: RequestPart, name: str, image: RequestPart) -> Iterator[Violat
 
 
 def _instances(job: RequestPart, name: str, image: RequestPart) -> Iterator[Violation]:
-    instance_type, count = job["ResourceConfig"]["InstanceType"], job["ResourceConfig"]["InstanceCount"]
-    if name in _GPU_ONLY and instance_type and not has_gpu(instance_type.value):
-        message = f"AWS trains {name} on a GPU only. Choose an ml.g or ml.p type."
-        yield instance_type.refusal(message, image, rule="built-in-instances")
-    if name in _ONE_INSTANCE and count.otherwise(1) > 1:
-        message = f"AWS trains {name} on one instance only. Set it to 1."
-        yield count.refusal(message, image, rule="built-in-instances")
+    for instance_type in alternatives(job, "InstanceType"):
+        if name in _GPU_ONLY and not has_gpu(instance_type.value):
+            message = f"AWS trains {name} on a GPU only. Choose an ml.g or ml.p type."
+            yield instance_type.refusal(message, image, rule="built-in-instances")
+    for count in alternatives(job, "InstanceCount"):
+        if name in _ONE_INSTANCE and count.value > 1:
+            message = f"AWS trains {name} on one instance only. Set it to 1."
+            yield count.refusal(message, image, rule="built-in-instances")
     spot, wait = job["EnableManagedSpotTraining"], job["StoppingCondition"]["MaxWaitTimeInSeconds"]
     if spot and wait.otherwise(0) > 3600 and (name not in _CHECKPOINTING or is_legacy_xgboost(image.value)):
         message = (

@@ -6,7 +6,7 @@ from kfp_sagemaker.aws.validation.constraints import Request, Violation, violati
 from kfp_sagemaker.aws.validation.instance_rules import has_local_disks
 from kfp_sagemaker.aws.validation.parts import RequestPart, applied, checked_part, repeated
 
-_LARGEST_STEP_PERCENT = 50
+LARGEST_STEP_PERCENT = 50
 
 
 def rollout_warnings(request: Request, config: Request) -> list[Violation]:
@@ -35,12 +35,17 @@ def unfit_steps(rollout: RequestPart, variant_name: str, *counts: int) -> Iterat
         if size["Type"].value != "INSTANCE_COUNT":
             continue
         percents = (100 * size["Value"].value / count for count in counts)
-        if not any(least <= percent <= _LARGEST_STEP_PERCENT for percent in percents):
+        if not any(least <= percent <= LARGEST_STEP_PERCENT for percent in percents):
             message = (
                 f"AWS takes {_share(least)} of a variant's instances, and {variant_name} has {counts[0]}. "
                 "Change one of the numbers."
             )
             yield size["Value"], message
+
+
+def type_fields(variant: RequestPart) -> list[RequestPart]:
+    """Each field of a variant that names an instance type: its own, or those of its pools."""
+    return [each["InstanceType"] for each in (variant, *variant["InstancePools"]) if each["InstanceType"]]
 
 
 def _variants(config: RequestPart) -> Iterator[Violation]:
@@ -67,25 +72,67 @@ def _variants(config: RequestPart) -> Iterator[Violation]:
 def _instances(config: RequestPart) -> Iterator[Violation]:
     for variant in config["ProductionVariants"]:
         instance_type, serverless = variant["InstanceType"], variant["ServerlessConfig"]
-        if (instance_type.is_given or variant["InstancePools"].is_given) == serverless.is_given:
+        pools = variant["InstancePools"]
+        if (instance_type.is_given or pools.is_given) == serverless.is_given:
             message = "a variant needs an InstanceType or a ServerlessConfig. Give one."
-            yield instance_type.refusal(message, serverless, rule="variant-instances")
-        elif instance_type and not (count := variant["InitialInstanceCount"]).is_given:
-            message = "a variant with an InstanceType needs an InitialInstanceCount. Give it."
+            yield instance_type.refusal(message, serverless, pools, rule="variant-instances")
+        elif instance_type.is_given and pools.is_given:
+            message = "AWS refuses it beside InstancePools. Remove one, as null does in request_overrides."
+            yield instance_type.refusal(message, pools, rule="variant-instances")
+        elif (instance_type or pools) and not (count := variant["InitialInstanceCount"]).is_given:
+            message = "a variant with instances needs an InitialInstanceCount. Give it."
             yield count.refusal(message, rule="variant-instances")
         if accelerator := variant["AcceleratorType"]:
             message = "AWS has retired Elastic Inference. Remove it, and choose a GPU instance."
             yield accelerator.refusal(message, rule="elastic-inference")
-        least, most = (variant["ManagedInstanceScaling"][f"{end}InstanceCount"] for end in ("Min", "Max"))
+
+
+def _pools(config: RequestPart) -> Iterator[Violation]:
+    for variant in config["ProductionVariants"]:
+        for key in ("InstanceType", "Priority"):
+            for field in repeated(pool[key] for pool in variant["InstancePools"]):
+                message = f"another pool has this {key}, and AWS may refuse that. Give each pool its own."
+                yield field.warning(message, rule="repeated-pool")
+
+
+def _scaling(config: RequestPart) -> Iterator[Violation]:
+    for variant in config["ProductionVariants"]:
+        scaling, model = variant["ManagedInstanceScaling"], variant["ModelName"]
+        if model and scaling["Status"].value == "ENABLED" and not variant["ServerlessConfig"]:
+            message = (
+                "ManagedInstanceScaling is only supported for inference component endpoints. "
+                "Remove it, and scale this variant with autoscaling."
+            )
+            yield scaling.refusal(message, model, rule="instance-scaling")
+        least, most = scaling["MinInstanceCount"], scaling["MaxInstanceCount"]
         if least and most and least.value > most.value:
             message = f"it is above the MaxInstanceCount of {most.value}. Lower it."
             yield least.refusal(message, most, rule="variant-instances")
 
 
+def _routing(config: RequestPart) -> Iterator[Violation]:
+    for variant in config["ProductionVariants"]:
+        routing = variant["RoutingConfig"]
+        strategy, settings = routing["RoutingStrategy"], routing["PrefixAwareRoutingConfig"]
+        if (strategy.value == "PREFIX_AWARE") != settings.is_given:
+            message = "AWS takes it with the strategy PREFIX_AWARE, and only then. Give both, or neither."
+            yield settings.refusal(message, strategy, rule="variant-routing")
+
+
+def _training_plans(config: RequestPart) -> Iterator[Violation]:
+    reservations = (variant["CapacityReservationConfig"] for variant in config["ProductionVariants"])
+    plans = [each["MlReservationArn"] for each in reservations if each["MlReservationArn"]]
+    for plan in plans:
+        if plan.value != plans[0].value:
+            message = "AWS takes one training plan for an endpoint. Name the same one, or use two endpoints."
+            yield plan.refusal(message, plans[0], rule="training-plan")
+
+
 def _disks(config: RequestPart) -> Iterator[Violation]:
     for variant in config["ProductionVariants"]:
-        instance_type = variant["InstanceType"]
-        if not has_local_disks(instance_type):
+        # The first such type stands for the rest, since the remedy is the same.
+        instance_type = next(filter(has_local_disks, type_fields(variant)), None)
+        if instance_type is None:
             continue
         remedy = "Remove it, or choose a type without local disks."
         if size := variant["VolumeSizeInGB"]:
@@ -115,7 +162,10 @@ def _serverless(config: RequestPart) -> Iterator[Violation]:
             if config[key].is_given:
                 message = "a serverless endpoint does not support it. Drop one."
                 yield config[key].refusal(message, settings, rule="serverless-features")
-        for key in ("InitialInstanceCount", "VolumeSizeInGB", "ManagedInstanceScaling"):
+        for key in (
+            *("InitialInstanceCount", "VolumeSizeInGB", "ManagedInstanceScaling"),
+            *("CapacityReservationConfig", "VariantInstanceProvisionTimeoutInSeconds"),
+        ):
             if variant[key]:
                 message = "a serverless endpoint has no instances, so AWS ignores or refuses it. Remove it."
                 yield variant[key].warning(message, settings, rule="serverless-instance-fields")
@@ -151,7 +201,7 @@ def _rollout(endpoint: RequestPart) -> Iterator[Violation]:
             yield routing[key].warning(message, rule="rollout-size-missing")
     for size, least in _step_sizes(rollout):
         is_percent = size["Type"].value == "CAPACITY_PERCENT"
-        if is_percent and not least <= size["Value"].value <= _LARGEST_STEP_PERCENT:
+        if is_percent and not least <= size["Value"].value <= LARGEST_STEP_PERCENT:
             message = f"AWS takes {_share(least)} of the fleet. Choose a value in that range."
             yield size["Value"].refusal(message, rule="rollout-step")
     waits = blue_green["TerminationWaitInSeconds"].otherwise(0)
@@ -169,8 +219,18 @@ def _step_sizes(rollout: RequestPart) -> list[tuple[RequestPart, int]]:
 
 
 def _share(least: int) -> str:
-    return f"{least}% to {_LARGEST_STEP_PERCENT}%" if least else f"at most {_LARGEST_STEP_PERCENT}%"
+    return f"{least}% to {LARGEST_STEP_PERCENT}%" if least else f"at most {LARGEST_STEP_PERCENT}%"
 
 
-CONFIG_RULES = (_variants, _instances, _disks, _serverless, _capture)
+CONFIG_RULES = (
+    _variants,
+    _instances,
+    _pools,
+    _scaling,
+    _routing,
+    _training_plans,
+    _disks,
+    _serverless,
+    _capture,
+)
 ROLLOUT_RULES = (_rollout,)

@@ -30,10 +30,21 @@ def has_local_disks(instance_type: RequestPart) -> bool:
     return bool(_LOCAL_DISKS.match(instance_type.otherwise("")))
 
 
+def alternatives(job: RequestPart, field: str) -> list[RequestPart]:
+    """Each InstanceType or InstanceCount on which AWS may run a training job or a trial.
+
+    Instance groups are not among them, since they run together.
+    """
+    holders = [job["ResourceConfig"], job["HyperParameterTuningResourceConfig"]]
+    holders += [*holders[0]["InstancePreferences"], *holders[1]["InstanceConfigs"]]
+    return [holder[field] for holder in holders if holder[field]]
+
+
 def cluster(resources: RequestPart) -> Iterator[Violation]:
     """Checks the part of a job, of any kind, that holds InstanceType, InstanceCount and the volume."""
     yield from _choice(resources)
     yield from _preferences(resources)
+    yield from _training_plans(resources)
     yield from disks(resources)
 
 
@@ -51,6 +62,9 @@ def _choice(resources: RequestPart) -> Iterator[Violation]:
         if not needed and not any(lists):
             message = "a job needs an InstanceType and an InstanceCount of at least 1."
             yield needed.refusal(message, *lists, rule="instances-required")
+    for count in (each["InstanceCount"] for each in resources["InstanceConfigs"]):
+        if count.value == 0:
+            yield count.refusal("a job needs an InstanceCount of at least 1.", rule="instances-required")
     for key, excluded in _EXCLUDED_BY.items():
         for name in excluded:
             if resources[key] and resources[name]:
@@ -73,6 +87,13 @@ def _preferences(resources: RequestPart) -> Iterator[Violation]:
             "AWS needs an InstanceCount in every preference or one for the job. Give it in one way only."
         )
         yield preferences.refusal(message, count, rule="instance-preferences")
+
+
+def _training_plans(resources: RequestPart) -> Iterator[Violation]:
+    plans = [each["TrainingPlanArns"] for each in resources["InstancePreferences"]]
+    if (plan := resources["TrainingPlanArn"]) and any(plans):
+        message = "AWS takes a training plan for the job or in its preferences, not both. Remove one."
+        yield plan.refusal(message, *plans, rule="training-plan")
 
 
 def _local_disks(instance_type: RequestPart, size: RequestPart, key: RequestPart) -> Iterator[Violation]:

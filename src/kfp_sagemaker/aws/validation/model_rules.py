@@ -101,25 +101,38 @@ def _data(model: RequestPart) -> Iterator[Violation]:
     for container in _containers(model):
         url, mode, image = container["ModelDataUrl"], container["Mode"], container["Image"]
         source, is_multi_model = container["ModelDataSource"]["S3DataSource"], mode.value == "MultiModel"
-        if source["S3DataType"].value == "S3Prefix":
+        if source and (url or is_multi_model):
+            message = "AWS refuses it beside a ModelDataUrl or several models. Keep one."
+            yield source.refusal(message, url, mode, rule="model-data")
+        elif is_multi_model:
+            if not url or url.value.endswith((".tar.gz", ".tgz")):
+                message = "a container of several models needs the folder of their archives. Give its S3 URI."
+                yield url.refusal(message, mode, rule="model-data")
+        elif url:
+            if url.value.endswith("/"):
+                yield url.refusal(f"AWS needs one archive here. {_PACK_IT}.", mode, rule="model-data")
+            elif _OTHER_SUFFIX.search(url.value):
+                message = f"AWS needs a .tar.gz here, and by its name this is none. {_PACK_IT}."
+                yield url.warning(message, mode, rule="archive-name")
+        elif not source and (built_in := _built_in_server(container)):
+            message = f"AWS needs a trained model for its {built_in} image. Give its S3 URI."
+            yield url.refusal(message, image, source, container["Environment"], rule="built-in-model-data")
+
+
+def _sources(model: RequestPart) -> Iterator[Violation]:
+    for container in _containers(model):
+        additional = container["AdditionalModelDataSources"]
+        for name in repeated(each["ChannelName"] for each in additional):
+            yield name.refusal("another data source has this name. Rename one.", rule="duplicate-name")
+        for source in (each["S3DataSource"] for each in (container["ModelDataSource"], *additional)):
+            if source["S3DataType"].value != "S3Prefix":
+                continue
             if not source["S3Uri"].value.endswith("/"):
                 message = "the S3Uri of an S3Prefix model must end with a slash. Add one."
                 yield source["S3Uri"].refusal(message, rule="model-data")
             if source["CompressionType"].value == "Gzip":
                 message = "AWS unpacks one S3Object, not a prefix. Set it to None."
                 yield source["CompressionType"].refusal(message, source["S3Uri"], rule="model-data")
-        if source and (url or is_multi_model):
-            message = "AWS refuses it beside a ModelDataUrl or several models. Keep one."
-            yield source.refusal(message, url, mode, rule="model-data")
-        elif url and not is_multi_model:
-            if url.value.endswith("/"):
-                yield url.refusal(f"AWS needs one archive here. {_PACK_IT}.", mode, rule="model-data")
-            elif _OTHER_SUFFIX.search(url.value):
-                message = f"AWS needs a .tar.gz here, and by its name this is none. {_PACK_IT}."
-                yield url.warning(message, mode, rule="archive-name")
-        elif not url and not source and (built_in := _built_in_server(container)):
-            message = f"AWS needs a trained model for its {built_in} image. Give its S3 URI."
-            yield url.refusal(message, image, source, container["Environment"], rule="built-in-model-data")
 
 
-RULES = (_layout, _environment, _images, _data)
+RULES = (_layout, _environment, _images, _sources, _data)

@@ -10,6 +10,7 @@ from functools import partial
 
 from kfp_sagemaker.aws.validation import (
     account_rules,
+    component_rules,
     endpoint_rules,
     model_rules,
     processing_rules,
@@ -29,6 +30,8 @@ _RULES: dict[str, tuple[Rule, ...]] = {
     "CreateEndpointConfig": endpoint_rules.CONFIG_RULES,
     "CreateEndpoint": endpoint_rules.ROLLOUT_RULES,
     "UpdateEndpoint": endpoint_rules.ROLLOUT_RULES,
+    "CreateInferenceComponent": component_rules.CREATE_RULES,
+    "UpdateInferenceComponent": component_rules.UPDATE_RULES,
 }
 _INSTANCE_TYPE = re.compile(r"ml\.[a-z]+\d[a-z0-9-]*\.(medium|large|\d*xlarge|metal[\w-]*)")
 

@@ -55,10 +55,12 @@ def _resources(job: RequestPart) -> Iterator[Violation]:
         yield flexible.warning(message, plain, rule="resource-configs")
     if not job["ServerlessJobConfig"]:
         yield from instance_rules.cluster(flexible if flexible and not plain else plain)
-    instance_type, size = plain["InstanceType"], plain["VolumeSizeInGB"]
-    if instance_type and not size and not instance_rules.has_local_disks(instance_type):
-        message = f"{instance_type.value} has no disk of its own, so AWS needs one. Give its size."
-        yield size.refusal(message, instance_type, rule="volume-required")
+    size = plain["VolumeSizeInGB"]
+    for instance_type in (each["InstanceType"] for each in (plain, *plain["InstancePreferences"])):
+        if instance_type and not size and not instance_rules.has_local_disks(instance_type):
+            message = f"{instance_type.value} has no disk of its own, so AWS needs one. Give its size."
+            yield size.refusal(message, instance_type, rule="volume-required")
+            break
 
 
 def _spot(job: RequestPart) -> Iterator[Violation]:

@@ -13,6 +13,7 @@ from kfp_sagemaker.aws.validation.built_in_rules import (
     own_program_fields,
 )
 from kfp_sagemaker.aws.validation.constraints import Violation
+from kfp_sagemaker.aws.validation.instance_rules import alternatives
 from kfp_sagemaker.aws.validation.parts import RequestPart
 from kfp_sagemaker.aws.xgboost_image import channels, hyperparameters
 from kfp_sagemaker.aws.xgboost_image.versions import ImageVersion, known_version
@@ -41,16 +42,17 @@ def fixed_hyperparameters(
     """Checks the values that the request gives. `tuned` names the further ones that each trial will get."""
     if not (version := algorithm_version(job)):
         return
-    given, instance_type = hyperparameters_of(job), job["ResourceConfig"]["InstanceType"]
+    given = hyperparameters_of(job)
     related = (*mode_fields(job), *related)
     for fault in hyperparameters.faults(given.otherwise({}), version, tuned):
         yield given.refusal(f"{WOULD_FAIL} {fault}", *related, rule="xgboost-hyperparameter")
     needs_gpu = hyperparameters.needs_gpu(given["tree_method"].value, version)
-    if needs_gpu and instance_type and not has_gpu(instance_type.value):
-        message = (
-            f"{WOULD_FAIL} tree_method gpu_hist needs a GPU, and {instance_type.value} has none. Use hist."
-        )
-        yield given.refusal(message, instance_type, *related, rule="xgboost-hyperparameter")
+    for instance_type in alternatives(job, "InstanceType"):
+        if needs_gpu and not has_gpu(instance_type.value):
+            message = f"tree_method gpu_hist needs a GPU, and {instance_type.value} has none. Use hist."
+            yield given.refusal(
+                f"{WOULD_FAIL} {message}", instance_type, *related, rule="xgboost-hyperparameter"
+            )
     if (objective := given[hyperparameters.OBJECTIVE]).is_given:
         yield from validation_channel(job, objective)
 
