@@ -46,6 +46,7 @@ def run_planned(operation, aws, **inputs):
 def copy_account(source, world):
     """Gives `world` the resources and the time of another, which is too slow to make for each seed."""
     parts = ("_hosted", "_schedule", "tags", "groups", "targets", "alarms", "objects", "invocations")
+    parts += ("container_logs",)
     vars(world).update(copy.deepcopy({part: getattr(source, part) for part in parts}))
     world.clock.time = source.clock.time
 

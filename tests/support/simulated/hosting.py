@@ -1,11 +1,10 @@
 """Models, endpoint configs and endpoints."""
 
 import copy
-from datetime import UTC, datetime
 
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
 from kfp_sagemaker.step.inputs import DEFAULT_INSTANCE_TYPE
-from support.simulated.replies import arn_of, invalid, missing, over_quota
+from support.simulated.replies import arn_of, at, invalid, missing, over_quota
 
 HOSTING_KINDS = (MODEL, ENDPOINT_CONFIG, ENDPOINT)
 _SETTLING_SECONDS = 2
@@ -13,7 +12,7 @@ _PENDING, _EXCLUDED = "PendingDeploymentSummary", "ExcludeRetainedVariantPropert
 
 
 class Hosting:
-    """A part of `World`. An endpoint's coming changes are scheduled, and applied at the next look.
+    """A part of `World`. A resource's coming changes are scheduled, and applied at the next look.
 
     An endpoint can use a new config after `config_lag` seconds, and Describe shows it after half of that.
     """
@@ -21,15 +20,15 @@ class Hosting:
     def hosted(self, kind):
         """The descriptions of today's resources of a kind, by name."""
         while self._schedule and self._schedule[0][0] <= self.clock.now():
-            time, name, changes = self._schedule.pop(0)
+            time, changed, name, changes = self._schedule.pop(0)
             if changes is None:
-                self._forget(ENDPOINT, name)
+                self._forget(changed, name)
             else:
-                self._hosted[ENDPOINT][name] |= changes | {"LastModifiedTime": _at(time)}
+                self._hosted[changed][name] |= changes | {"LastModifiedTime": at(time)}
         return self._hosted[kind]
 
-    def _change(self, name, seconds, changes):
-        self._schedule.append((self.clock.now() + seconds, name, changes))
+    def _change(self, name, seconds, changes, kind=ENDPOINT):
+        self._schedule.append((self.clock.now() + seconds, kind, name, changes))
         self._schedule.sort(key=lambda change: change[0])
 
     def _named(self, kind, request, lag=0):
@@ -55,17 +54,19 @@ class Hosting:
             words = kind.noun.replace("config", "configuration")
             raise invalid(f'Cannot create already existing {words} "{arn_of(kind, name)}".')
         for variant in request.get("ProductionVariants", []):
+            if "ModelName" not in variant and "ExecutionRoleArn" in request:
+                continue
             self._named(MODEL, variant)
         body = {key: value for key, value in request.items() if key != "Tags"}
         if kind is ENDPOINT:
             variants, start = self._start_fleet(name, request)
             self._check_room(variants)
             body |= {"EndpointStatus": "Creating", "ProductionVariants": variants}
-            body |= {"LastModifiedTime": _at(self.clock.now())}
+            body |= {"LastModifiedTime": at(self.clock.now())}
             failed = {"EndpointStatus": "Failed", "FailureReason": start.failure}
             self._change(name, start.seconds, failed if start.failure else {"EndpointStatus": "InService"})
         reply = self._register(kind, request)
-        self._hosted[kind][name] = body | reply | {"CreationTime": _at(self.clock.now())}
+        self._hosted[kind][name] = body | reply | {"CreationTime": at(self.clock.now())}
         return reply
 
     def _delete_hosted(self, kind, request):
@@ -145,8 +146,8 @@ class Hosting:
     def _start_fleet(self, name, request):
         """The variants of the config that the request names, and how their servers' start goes."""
         variants = self._named(ENDPOINT_CONFIG, request, self.config_lag)["ProductionVariants"]
-        starts = [self.serve(self._named(MODEL, variant)) for variant in variants]
-        start = max(starts, key=lambda each: (bool(each.failure), each.seconds))
+        starts = [self.serve(self._named(MODEL, variant)) for variant in variants if "ModelName" in variant]
+        start = max(starts or [self.provision(variants)], key=lambda each: (bool(each.failure), each.seconds))
         if start.lines:
             self.endpoint_logs[f"/aws/sagemaker/Endpoints/{name}"] = (self.clock.now(), start.lines)
         return [
@@ -167,7 +168,3 @@ def _sized(count):
 
 def _weighted(weight):
     return {"CurrentWeight": weight, "DesiredWeight": weight}
-
-
-def _at(time):
-    return datetime.fromtimestamp(time, UTC)

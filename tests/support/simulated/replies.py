@@ -1,5 +1,7 @@
 """What the replies about every kind of resource share."""
 
+from datetime import UTC, datetime
+
 from botocore.exceptions import ClientError
 
 
@@ -27,3 +29,7 @@ def over_quota(usage, limit, in_use, asked):
 
 def arn_of(kind, name):
     return f"arn:aws:sagemaker:us-east-1:123456789012:{kind.arn_type}/{name}"
+
+
+def at(time):
+    return datetime.fromtimestamp(time, UTC)

@@ -2,7 +2,9 @@
 
 import itertools
 
-from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
+from kfp_sagemaker.aws.instance_choices import variant_types
+from kfp_sagemaker.aws.resources.components import NAME, STATUS, base_of
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, INFERENCE_COMPONENT
 from support.simulated.replies import error, invalid
 
 _ids = itertools.count()
@@ -14,7 +16,7 @@ class AutoScaling:
     def refuse_changing_scaled(self, endpoint, config_name):
         def types(name):
             variants = self.hosted(ENDPOINT_CONFIG)[name]["ProductionVariants"]
-            return {each["VariantName"]: each.get("InstanceType") for each in variants}
+            return {each["VariantName"]: tuple(variant_types(each)) for each in variants}
 
         for variant, _ in types(endpoint["EndpointConfigName"]).items() - types(config_name).items():
             if f"endpoint/{endpoint['EndpointName']}/variant/{variant}" in self.targets:
@@ -26,9 +28,14 @@ class AutoScaling:
         return self.targets[request["ResourceId"]]
 
     def _register_scalable_target(self, **request):
-        _, name, _, variant = request["ResourceId"].split("/")
-        endpoint = self._named(ENDPOINT, {"EndpointName": name})
-        if endpoint["EndpointStatus"] != "InService" or variant not in str(endpoint["ProductionVariants"]):
+        kind, name, *rest = request["ResourceId"].split("/")
+        if kind == "endpoint":
+            endpoint = self._named(ENDPOINT, {"EndpointName": name})
+            status, is_scalable = endpoint["EndpointStatus"], rest[1] in str(endpoint["ProductionVariants"])
+        else:
+            component = self._named(INFERENCE_COMPONENT, {NAME: name})
+            status, is_scalable = component[STATUS], not base_of(component)
+        if status != "InService" or not is_scalable:
             raise invalid("The status should be InService.")
         self.targets.setdefault(request["ResourceId"], {"policies": {}, "actions": {}})["target"] = request
         return {}

@@ -13,9 +13,10 @@ from functools import partial
 from botocore.exceptions import EndpointConnectionError, ReadTimeoutError
 
 from kfp_sagemaker.aws.client.session import Aws
-from kfp_sagemaker.aws.resources.kinds import JOB_KINDS
+from kfp_sagemaker.aws.resources.kinds import INFERENCE_COMPONENT, JOB_KINDS
 from kfp_sagemaker.core.clock import Clock
 from kfp_sagemaker.core.errors import Cancelled
+from support.simulated.components import Components
 from support.simulated.hosting import HOSTING_KINDS, Hosting
 from support.simulated.jobs import Behaviour, Jobs
 from support.simulated.registry import Registry
@@ -65,10 +66,11 @@ def in_third_job(world, fault):
     world.fault = lambda operation: len(world.jobs) >= 3 and once(operation)
 
 
-class World(Jobs, Hosting, AutoScaling, Registry, Runtime):
+class World(Components, Jobs, Hosting, AutoScaling, Registry, Runtime):
     """The account.
 
     `behave(request)` decides what a job does, and `serve(model)` how the start of a model's server goes.
+    `provision(variants)` decides it for instances that have no model, and `load(url)` for an adapter.
     `fault(operation)` may return one of throttle, server_error, outage, denied, lost_reply, kill_before,
     kill_after, cancel_before and cancel_after.
     """
@@ -79,11 +81,12 @@ class World(Jobs, Hosting, AutoScaling, Registry, Runtime):
         self.fault = lambda operation: None
         self.jobs, self.objects, self.calls = {}, {}, Counter()
         self.serve = lambda model: Behaviour()
+        self.provision, self.load = lambda variants: Behaviour(5), lambda url: Behaviour(5)
         self.answer, self.invocations = lambda model, request: request["Body"], []
         self.image_builds = Counter()
-        self.tags, self.endpoint_logs = {}, {}
+        self.tags, self.endpoint_logs, self.container_logs = {}, {}, {}
         self.targets, self.alarms, self.groups = {}, {}, {}
-        self._hosted, self._schedule = {kind: {} for kind in HOSTING_KINDS}, []
+        self._hosted, self._schedule = {kind: {} for kind in (*HOSTING_KINDS, INFERENCE_COMPONENT)}, []
         self.encrypts_with_kms, self.config_lag, self.endpoint_quota = False, 0, None
         self.page_size, self.empty_pages = 1000, 0
         self._allowance, self._refilled = calls_per_second or 0, self.clock.now()

@@ -2,28 +2,19 @@
 
 import json
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
 
-from kfp_sagemaker.aws.client.api_models import input_shape
 from kfp_sagemaker.aws.client.calls import Call
-from kfp_sagemaker.aws.client.polling import ticks
-from kfp_sagemaker.aws.client.session import OUTAGE_SECONDS, Aws, AwsError
+from kfp_sagemaker.aws.client.session import AwsError
 from kfp_sagemaker.aws.resources import scaling_rules as rules
-from kfp_sagemaker.aws.resources.resource import VISIBLE_WITHIN_SECONDS, Description, Resource
+from kfp_sagemaker.aws.resources.resource import Description, Resource
 from kfp_sagemaker.aws.resources.saved_scaling import SAVED_TAGS, SavedScaling, SavedTargets
-from kfp_sagemaker.aws.resources.scaling_rules import SERVICE, Scaling
+from kfp_sagemaker.aws.resources.scaler import Scaler, as_request
+from kfp_sagemaker.aws.resources.scaling_rules import Scaling
 from kfp_sagemaker.core.errors import InputError, ServiceError
 
 log = logging.getLogger(__name__)
-
-# A cluster that has never needed this service may have no route to it.
-_FIRST_LOOK_SECONDS = 20
-_IDENTITY = ("ServiceNamespace", "ResourceId", "ScalableDimension")
-# The service is eventually consistent. It gives these for a while after a change, and then takes the call.
-_SETTLING = ("ConcurrentUpdateException", "FailedResourceAccessException")
-_TARGET_NOT_VISIBLE = "ObjectNotFoundException"
 
 
 def upkeep_calls(only_if: str, *operations: str) -> tuple[Call, ...]:
@@ -38,25 +29,13 @@ UPDATE_UPKEEP = upkeep_calls(
 )
 
 
-class Autoscaler:
+class Autoscaler(Scaler):
     """One step's dealings with an endpoint's autoscaling. Unless some is `wanted`, it needs no permission."""
 
     def __init__(self, endpoint: Resource, wanted: Scaling | None = None) -> None:
-        self._aws: Aws = endpoint.aws
-        self._endpoint, self._wanted = endpoint, wanted
+        super().__init__(endpoint, wanted)
+        self._endpoint = endpoint
         self._saved: SavedTargets = {}
-        self._is_in_use = False
-        self.met_outage = False  # The last `take_down` went on without an answer, which may yet come.
-
-    def require_access(self) -> None:
-        """Fails a step that wants autoscaling and cannot reach the service, before it creates anything."""
-        try:
-            if self._wanted:
-                self._targets()
-        except AwsError as error:
-            raise ServiceError(
-                f"autoscaling: {error} `kfp-sagemaker policy` prints what the step needs."
-            ) from None
 
     def minimums(self) -> dict[str, int] | None:
         """The least number of instances of each variant that scales, or None if the step cannot find out.
@@ -86,7 +65,7 @@ class Autoscaler:
         with self._unless_denied("If the endpoint has autoscaling, AWS will refuse this update."):
             targets = [each for each in self._targets() if rules.variant_of(each) in changed]
             for name in map(rules.variant_of, targets):
-                if rules.is_burstable(new_type := rules.instance_types(new).get(name, "")):
+                if new_type := rules.burstable_type(rules.instance_types(new).get(name, "")):
                     raise InputError(
                         f"{name} has autoscaling, which the burstable {new_type} cannot. Choose another type."
                     )
@@ -168,25 +147,7 @@ class Autoscaler:
             )
             if variant["VariantName"] in left_alone and self._of(register.request, "ScalingPolicies"):
                 continue
-            target, metric = register.request, rules.metric_of(track.request)
-            self._register(target)
-            policies = self._of(target, "ScalingPolicies")
-            same = (each["PolicyName"] for each in policies if rules.metric_of(each) == metric)
-            name = next(same, track.request["PolicyName"])
-            self._put(track.operation, track.filled(PolicyName=name))
-            if wake:
-                policy, alarm = wake
-                alarm.send(self._aws, AlarmActions=[self._put(policy.operation, policy.request)["PolicyARN"]])
-            kept = (name, rules.WAKE_POLICY if wake else "")
-            stale = [
-                each
-                for each in policies
-                if each["PolicyName"].startswith(rules.OUR_POLICIES) and each["PolicyName"] not in kept
-            ]
-            self._delete_wake_alarm(target, stale)
-            for each in stale:
-                with _unless_gone():
-                    self._call("DeleteScalingPolicy", each)
+            self._set(register, track, *wake)
             log.info(
                 "%s scales from %d to %d instances.",
                 variant["VariantName"],
@@ -197,33 +158,14 @@ class Autoscaler:
     def remove(self) -> None:
         """Removes the targets, their policies and our alarm, even if the endpoint is gone already."""
         with self._unless_denied("If the endpoint has autoscaling, that is left behind."):
-            for target in self._targets():
-                self._delete_wake_alarm(target, self._of(target, "ScalingPolicies"))
-                self._deregister(target)
-                log.info("Removed the autoscaling of %s.", rules.variant_of(target))
+            self._remove_targets()
             if seen := self._endpoint.find():
                 with suppress(ServiceError):  # An update that was cut short may have left an alarm.
                     for each in SavedScaling(self._aws, seen["EndpointArn"]).read().values():
                         self._delete_wake_alarm(each["target"], each["policies"])
 
-    def _targets(self) -> list[Description]:
-        patience = OUTAGE_SECONDS if self._wanted else _FIRST_LOOK_SECONDS
-        listed = self._aws.pages(
-            SERVICE,
-            "DescribeScalableTargets",
-            "ScalableTargets",
-            ServiceNamespace="sagemaker",
-            patience=patience,
-        )
-        start = rules.resource_id(self._endpoint.name).lower()
-        targets = [each for each in listed if each["ResourceId"].lower().startswith(start)]
-        self._is_in_use |= bool(targets)
-        return targets
-
-    def _of(self, target: Description, what: str) -> list[Description]:
-        return list(
-            self._aws.pages(SERVICE, f"Describe{what}", what, **{key: target[key] for key in _IDENTITY})
-        )
+    def _owns(self, resource_id: str) -> bool:
+        return resource_id.lower().startswith(rules.resource_id(self._endpoint.name).lower())
 
     def _whole(self, target: Description) -> Description:
         """A target with its policies and schedules, in the form in which they are saved."""
@@ -233,9 +175,9 @@ class Autoscaler:
             if policy["PolicyType"] != "StepScaling":  # The service makes any other's alarms itself.
                 del policy["PolicyARN"]
                 policy.pop("Alarms", None)
-        actions = [_as_request("PutScheduledAction", each) for each in self._of(target, "ScheduledActions")]
+        actions = [as_request("PutScheduledAction", each) for each in self._of(target, "ScheduledActions")]
         return {
-            "target": _as_request("RegisterScalableTarget", target),
+            "target": as_request("RegisterScalableTarget", target),
             "policies": policies,
             "actions": actions,
         }
@@ -253,7 +195,7 @@ class Autoscaler:
             except AwsError as error:
                 if error.code != "ValidationException":
                     raise
-                yield f"{error} The request was {json.dumps(_as_request(operation, part), default=str)}"
+                yield f"{error} The request was {json.dumps(as_request(operation, part), default=str)}"
 
     def _point_alarms_at(self, arn: str, policy: Description) -> None:
         """Points a step policy's alarms at its new ARN, which shares only its end with the old one."""
@@ -262,7 +204,7 @@ class Autoscaler:
             policy["PolicyARN"].partition(":resource/")[2],
         )
         for alarm in self._aws.pages("cloudwatch", "DescribeAlarms", "MetricAlarms", AlarmNames=names):
-            request = _as_request("PutMetricAlarm", alarm, "cloudwatch")
+            request = as_request("PutMetricAlarm", alarm, "cloudwatch")
             for field in request.keys() & {"AlarmActions", "OKActions", "InsufficientDataActions"}:
                 request[field] = [
                     arn if each.endswith(f":resource/{end}") else each for each in request[field]
@@ -272,67 +214,3 @@ class Autoscaler:
                 "PutMetricAlarm",
                 **{key: value for key, value in request.items() if value != []},
             )
-
-    def _register(self, target: Description) -> Description:
-        """Registers a target once the endpoint is at rest. Registering another variant may rescale it."""
-        while True:
-            seen = self._endpoint.watch()
-            try:
-                return self._call("RegisterScalableTarget", target)
-            except AwsError as error:
-                if error.code != "ValidationException" or not self._endpoint.differs(
-                    self._endpoint.find(), seen
-                ):
-                    raise
-
-    def _deregister(self, target: Description) -> None:
-        with _unless_gone():
-            self._call("DeregisterScalableTarget", target)
-
-    def _delete_wake_alarm(self, target: Description, policies: list[Description]) -> None:
-        if any(each["PolicyName"] == rules.WAKE_POLICY for each in policies):
-            with _unless_gone():
-                self._aws.call("cloudwatch", "DeleteAlarms", AlarmNames=[rules.wake_alarm_name(target)])
-
-    def _put(self, operation: str, described: Description) -> Description:
-        """Adds a policy or a schedule to a target that has just been registered, and may not be visible."""
-        return self._call(operation, described, (*_SETTLING, _TARGET_NOT_VISIBLE))
-
-    def _call(
-        self, operation: str, described: Description, passing: Collection[str] = _SETTLING
-    ) -> Description:
-        """Sends the fields of a description that the call takes, and outlasts these error codes."""
-        for elapsed in ticks(self._aws.clock):
-            try:
-                reply = self._aws.call(SERVICE, operation, **_as_request(operation, described))
-                break
-            except AwsError as error:
-                if error.code not in passing or elapsed > VISIBLE_WITHIN_SECONDS:
-                    raise
-        return reply
-
-    @contextmanager
-    def _unless_denied(self, consequence: str) -> Iterator[None]:
-        """Goes on without autoscaling, for which a pipeline that sets none up may have no right or route."""
-        try:
-            yield
-        except AwsError as error:
-            if self._wanted or (self._is_in_use and not error.denied):
-                raise
-            self.met_outage = error.passing
-            log.warning("%s %s", consequence, error)
-
-
-def _as_request(operation: str, described: Description, service: str = SERVICE) -> dict[str, Any]:
-    """The described fields that a call takes, less the role, which the service supplies itself."""
-    fields = input_shape(operation, service).members.keys() - {"RoleARN"}
-    return {key: value for key, value in described.items() if key in fields}
-
-
-@contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except AwsError as error:
-        if error.code not in ("ObjectNotFoundException", "ResourceNotFound"):
-            raise

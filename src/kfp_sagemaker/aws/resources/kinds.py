@@ -106,6 +106,12 @@ ENDPOINT = _named(
     *("Endpoint", "endpoint", "endpoint", "endpoints", 'Could not find endpoint "{name}".'),
     busy=("Creating", "Updating", "SystemUpdating", "RollingBack", "Deleting"),
 )
+INFERENCE_COMPONENT = _named(
+    *("InferenceComponent", "inference component", "", "endpoints"),
+    'Could not find inference component "{name}".',
+    busy=("Creating", "Updating", "Deleting"),
+    log_group="/aws/sagemaker/InferenceComponents",  # Each has its own group below this.
+)
 MODEL_GROUP = _named(
     *("ModelPackageGroup", "model group", "", "", "ModelPackageGroup {name} does not exist."),
     list_key="ModelPackageGroupSummaryList",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kfp_sagemaker.aws.client.polling import ticks
-from kfp_sagemaker.aws.client.session import Aws, AwsError, unless_missing
+from kfp_sagemaker.aws.client.session import OUTAGE_SECONDS, Aws, AwsError, unless_missing
 from kfp_sagemaker.aws.resources.differences import differences
 from kfp_sagemaker.aws.resources.kinds import JOB_KINDS, ResourceKind
 from kfp_sagemaker.aws.resources.names import RUN_TAG, digest, run_of
@@ -151,6 +151,37 @@ class Resource:
         if found.get(OUTDATED):
             log.warning("The %s keeps the earlier value of a secret, with which it was created.", self)
         self.ours = True
+
+    def change(self, seen: Description | None, operation: str, request: dict[str, Any]) -> bool:
+        """Sends a call that changes it, and retries that while it is still as in `seen`.
+
+        Returns True once the call is accepted. Returns False if it has changed meanwhile, perhaps by an
+        earlier try whose reply was lost. The caller must then look again.
+        """
+        refused_at: float | None = None
+        warned = False
+        for elapsed in ticks(self.aws.clock):
+            if self.differs(self.find(), seen):
+                break
+            try:
+                self.aws.attempt(self.kind.service, operation, **request)
+                return True
+            except AwsError as error:
+                if error.passing:
+                    is_final = elapsed > OUTAGE_SECONDS
+                else:
+                    refused_at = elapsed if refused_at is None else refused_at
+                    is_final = elapsed - refused_at >= self.patience_with(error, request)
+                if is_final and not self.differs(self.find(), seen):
+                    raise
+                if elapsed >= 5 and not warned:
+                    warned = True
+                    log.warning("%s Trying again.", f"{error}".rstrip(".") + ".")
+        return False
+
+    def patience_with(self, refusal: AwsError, request: dict[str, Any]) -> float:
+        """For how many seconds `change` repeats a call that AWS has refused in this way."""
+        return 0
 
     def differs(self, one: Description | None, other: Description | None) -> bool:
         """Whether something happened to it between two descriptions."""

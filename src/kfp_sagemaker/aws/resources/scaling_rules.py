@@ -5,15 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from kfp_sagemaker.aws.client.calls import Call
+from kfp_sagemaker.aws.instance_choices import read_types, variant_types
 from kfp_sagemaker.aws.resources.resource import Description
 
 SERVICE = "application-autoscaling"
 INSTANCES = "sagemaker:variant:DesiredInstanceCount"
+COPIES = "sagemaker:inference-component:DesiredCopyCount"
 OUR_POLICIES = "kfp-sagemaker-"
 WAKE_POLICY = f"{OUR_POLICIES}wake"
 TRACKING = "TargetTrackingScalingPolicyConfiguration"
-_USUAL_BACKLOG = 5.0
-_PREDEFINED = {
+# The requests that wait for, or are served by, each instance or copy, where no target is given.
+_USUAL_LOAD = 5.0
+_PER_COPY = {
+    "invocations": "SageMakerInferenceComponentInvocationsPerCopy",
+    "concurrency": "SageMakerInferenceComponentConcurrentRequestsPerCopyHighResolution",
+}
+_PER_INSTANCE = {
     "invocations": "SageMakerVariantInvocationsPerInstance",
     "concurrency": "SageMakerVariantConcurrentRequestsPerModelHighResolution",
 }
@@ -21,7 +28,7 @@ _PREDEFINED = {
 
 @dataclass(frozen=True)
 class Scaling:
-    """The range of a variant's instances, and the load per instance to aim for.
+    """The range of a variant's instances or of a component's copies, and the load on each to aim for.
 
     Attributes:
         invocations: Calls a minute, or 0.
@@ -60,10 +67,10 @@ def scaling_faults(scaling: Scaling, config: Description) -> list[str]:
     elif not (scaling.invocations or scaling.concurrency):
         faults.append("give either invocations_per_instance or concurrency_per_instance.")
     for variant in config.get("ProductionVariants", []):
-        name, instance_type = variant["VariantName"], variant.get("InstanceType", "")
+        name, instance_type = variant["VariantName"], burstable_type(",".join(variant_types(variant)))
         if "ServerlessConfig" in variant:
             faults.append("a serverless endpoint scales by itself. Leave it out.")
-        elif is_burstable(instance_type):
+        elif instance_type:
             faults.append(f"AWS does not scale the burstable {instance_type} of {name}. Choose another type.")
     return faults
 
@@ -72,7 +79,12 @@ def resource_id(endpoint: str, variant: str = "") -> str:
     return f"endpoint/{endpoint}/variant/{variant}"
 
 
+def component_id(name: str) -> str:
+    return f"inference-component/{name}"
+
+
 def variant_of(target: Description) -> str:
+    """The name of the variant, or of the component, that a target scales."""
     return str(target["ResourceId"].rpartition("/")[2])
 
 
@@ -80,11 +92,15 @@ def is_burstable(instance_type: str) -> bool:
     return bool(re.match(r"ml\.t\d", instance_type))
 
 
+def burstable_type(types: str) -> str:
+    """The first of these types, with commas between, that AWS does not scale, or ""."""
+    return next(filter(is_burstable, read_types(types)), "")
+
+
 def instance_types(config: Description) -> dict[str, str]:
-    """Each production variant's instance type, which is blank for one that is serverless or has pools."""
-    return {
-        each["VariantName"]: each.get("InstanceType", "") for each in config.get("ProductionVariants", [])
-    }
+    """Each production variant's instance types, with commas between. A serverless one has none."""
+    variants = config.get("ProductionVariants", [])
+    return {each["VariantName"]: ",".join(variant_types(each)) for each in variants}
 
 
 def changed_variants(live: Description, new: Description) -> set[str]:
@@ -110,67 +126,96 @@ def scaling_calls(endpoint: str, variant: str, scaling: Scaling, is_async: bool)
     They register the target and its tracking policy. A variant that may scale to 0 also gets a policy and an
     alarm that start its first instance.
     """
-    target = {
-        "ServiceNamespace": "sagemaker",
-        "ResourceId": resource_id(endpoint, variant),
-        "ScalableDimension": INSTANCES,
-    }
+    target = _target(resource_id(endpoint, variant), INSTANCES)
     metric = {
         "Namespace": "AWS/SageMaker",
         "Dimensions": [{"Name": "EndpointName", "Value": endpoint}],
         "Statistic": "Average",
     }
-    load = "backlog" if is_async else "invocations" if scaling.invocations else "concurrency"
-    tracking: dict[str, Any] = {
-        "TargetValue": scaling.invocations or scaling.concurrency or _USUAL_BACKLOG,
+    if is_async:
+        backlog = metric | {"MetricName": "ApproximateBacklogSizePerInstance"}
+        calls = _tracking_calls(target, scaling, "backlog", {"CustomizedMetricSpecification": backlog})
+    else:
+        calls = _tracking_calls(target, scaling, *_predefined(scaling, _PER_INSTANCE))
+    if scaling.least:
+        return calls
+    alarm = _wake_alarm(target, metric | {"MetricName": "HasBacklogWithoutCapacity", "Period": 60})
+    return (*calls, _wake_policy(target, "Average", scaling.scale_out_cooldown), alarm)
+
+
+def copy_scaling_calls(component: str, scaling: Scaling) -> tuple[Call, ...]:
+    """As `scaling_calls`, for the copies of an inference component."""
+    target = _target(component_id(component), COPIES)
+    calls = _tracking_calls(target, scaling, *_predefined(scaling, _PER_COPY))
+    if scaling.least:
+        return calls
+    return (*calls, _wake_policy(target, "Maximum", scaling.scale_out_cooldown), copy_wake_alarm(component))
+
+
+def copy_wake_alarm(component: str) -> Call:
+    """The alarm that a call to this component, a base or an adapter, sets off while no copy runs."""
+    metric = {
+        "Namespace": "AWS/SageMaker",
+        "Dimensions": [{"Name": "InferenceComponentName", "Value": component}],
+        "Statistic": "Maximum",
+        "MetricName": "NoCapacityInvocationFailures",
+        "Period": 30,
+        # The metric has no value once a copy runs. An alarm that kept its state would go on adding copies.
+        "TreatMissingData": "notBreaching",
+    }
+    return _wake_alarm(_target(component_id(component), COPIES), metric)
+
+
+def _target(resource: str, dimension: str) -> Description:
+    return {"ServiceNamespace": "sagemaker", "ResourceId": resource, "ScalableDimension": dimension}
+
+
+def _predefined(scaling: Scaling, metrics: dict[str, str]) -> tuple[str, Description]:
+    """The word for the load that is tracked, and its metric."""
+    load = "invocations" if scaling.invocations else "concurrency"
+    return load, {"PredefinedMetricSpecification": {"PredefinedMetricType": metrics[load]}}
+
+
+def _tracking_calls(
+    target: Description, scaling: Scaling, load: str, metric: Description
+) -> tuple[Call, ...]:
+    tracking = {
+        "TargetValue": scaling.invocations or scaling.concurrency or _USUAL_LOAD,
         "ScaleInCooldown": scaling.scale_in_cooldown,
         "ScaleOutCooldown": scaling.scale_out_cooldown,
+        **metric,
     }
-    if is_async:
-        tracking["CustomizedMetricSpecification"] = metric | {
-            "MetricName": "ApproximateBacklogSizePerInstance"
-        }
-    else:
-        tracking["PredefinedMetricSpecification"] = {"PredefinedMetricType": _PREDEFINED[load]}
-    policy = {
-        "PolicyName": OUR_POLICIES + load,
-        "PolicyType": "TargetTrackingScaling",
-        TRACKING: tracking,
-    }
-    calls = (
-        Call(
-            "RegisterScalableTarget",
-            target | {"MinCapacity": scaling.least, "MaxCapacity": scaling.most},
-            SERVICE,
-        ),
+    policy = {"PolicyName": OUR_POLICIES + load, "PolicyType": "TargetTrackingScaling", TRACKING: tracking}
+    limits = {"MinCapacity": scaling.least, "MaxCapacity": scaling.most}
+    return (
+        Call("RegisterScalableTarget", target | limits, SERVICE),
         Call("PutScalingPolicy", target | policy, SERVICE).when(
             "", PolicyName="is that of a policy that tracks this metric already"
         ),
     )
-    if scaling.least:
-        return calls
-    # Tracking alone would leave a lone request waiting, since it is below the target.
+
+
+def _wake_policy(target: Description, aggregation: str, cooldown: int) -> Call:
+    """Adds one instance or copy. Tracking alone would ignore a lone request, since it is below the target."""
     step = {
         "AdjustmentType": "ChangeInCapacity",
-        "MetricAggregationType": "Average",
-        "Cooldown": scaling.scale_out_cooldown,
+        "MetricAggregationType": aggregation,
+        "Cooldown": cooldown,
         "StepAdjustments": [{"MetricIntervalLowerBound": 0, "ScalingAdjustment": 1}],
     }
     wake = {"PolicyName": WAKE_POLICY, "PolicyType": "StepScaling", "StepScalingPolicyConfiguration": step}
+    return Call("PutScalingPolicy", target | wake, SERVICE)
+
+
+def _wake_alarm(target: Description, metric: Description) -> Call:
     alarm = {
-        **metric,
         "AlarmName": wake_alarm_name(target),
-        "MetricName": "HasBacklogWithoutCapacity",
         "ComparisonOperator": "GreaterThanOrEqualToThreshold",
         "Threshold": 1,
-        "Period": 60,
         "EvaluationPeriods": 1,
         "TreatMissingData": "missing",
+        **metric,
     }
-    return (
-        *calls,
-        Call("PutScalingPolicy", target | wake, SERVICE),
-        Call("PutMetricAlarm", alarm, "cloudwatch").when(
-            "", AlarmActions="is the ARN of the policy that wakes it"
-        ),
+    return Call("PutMetricAlarm", alarm, "cloudwatch").when(
+        "", AlarmActions="is the ARN of the policy that wakes it"
     )

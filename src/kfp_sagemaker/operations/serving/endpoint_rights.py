@@ -1,7 +1,7 @@
 """What the rights of the steps that deploy, call, watch or delete an endpoint are made of."""
 
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
-from kfp_sagemaker.aws.resources.scaling_rules import WAKE_POLICY, resource_id
+from kfp_sagemaker.aws.resources.scaling_rules import WAKE_POLICY, component_id, resource_id
 from kfp_sagemaker.core.input_traits import Role
 from kfp_sagemaker.core.unknown import ANY_MARK, FROM_OUR_STEP, UNKNOWN
 from kfp_sagemaker.step.rights import execution_role
@@ -124,3 +124,20 @@ def alarm_arns(step: StepView) -> list[str]:
         for start in ("TargetTracking-", f"{WAKE_POLICY}/")
         for name in endpoint_names(step)
     ]
+
+
+def component_reading_rights(step: StepView) -> Grants:
+    """The rights to list an endpoint's inference components. Other pipelines may have put theirs there."""
+    yield Grant("ListInferenceComponents", ["*"])
+    yield Grant("DescribeInferenceComponent", [step.sagemaker("inference-component", "*")])
+
+
+def component_removal_rights(step: StepView, names: list[str]) -> Grants:
+    """The rights to remove the components of these patterns, with their autoscaling and alarms."""
+    yield from component_reading_rights(step)
+    yield Grant("DeleteInferenceComponent", [step.sagemaker("inference-component", name) for name in names])
+    yield Grant("application-autoscaling:DescribeScalableTargets DescribeScalingPolicies", ["*"])
+    yield Grant("application-autoscaling:DeregisterScalableTarget", ["*"], OUR_NAMESPACE)
+    starts = ("TargetTracking-", f"{WAKE_POLICY}/")
+    alarms = [f"alarm:{start}{component_id(name.rstrip('*'))}*" for start in starts for name in names]
+    yield Grant("cloudwatch:DeleteAlarms", [step.arn("cloudwatch", alarm) for alarm in alarms])
