@@ -193,7 +193,7 @@ def test_what_is_named_must_exist(cloud):
     with refused("ValidationException", "needs an InitialInstanceCount"):
         variant = {"VariantName": "v", "ModelName": cloud.model(), "InstanceType": "ml.m5.large"}
         cloud.sagemaker.create_endpoint_config(EndpointConfigName="uncounted", ProductionVariants=[variant])
-    with refused("ValidationError", "Target-Model"):
+    with refused("ValidationError", "not a multi-model endpoint"):
         cloud.invoke(cloud.deploy(cloud.model()), TargetModel="other.tar.gz")
     with refused("ValidationException", "Could not find model"):
         cloud.config("absent")

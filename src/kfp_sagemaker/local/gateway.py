@@ -19,7 +19,8 @@ from kfp_sagemaker.local.faults import CALL_FAULTS
 from kfp_sagemaker.local.s3 import routes
 from kfp_sagemaker.local.s3.request import S3Request
 from kfp_sagemaker.local.sagemaker import life_cycle, registry, resources, search
-from kfp_sagemaker.local.sagemaker.hosting import autoscaling, endpoints, invocations, models
+from kfp_sagemaker.local.sagemaker.hosting import autoscaling, endpoints, invocations, models, streaming
+from kfp_sagemaker.local.sagemaker.hosting.components import api as components
 from kfp_sagemaker.local.sagemaker.jobs import processing, training, transform
 from kfp_sagemaker.local.sagemaker.tuning import api as tuning
 from kfp_sagemaker.local.service import Service
@@ -39,6 +40,7 @@ _MODULES = (
     processing,
     models,
     endpoints,
+    components,
     registry,
     search,
 )
@@ -50,8 +52,10 @@ _JSON_APIS = {
     "cloudwatch": alarms.OPERATIONS | metrics.OPERATIONS,
 }
 _RUNTIME_PATH = re.compile(r"/endpoints/([^/]+)/([\w-]+)")
-_RUNTIME = {
+_STREAM = "InvokeEndpointWithResponseStream"
+_RUNTIME: dict[str, tuple[str, Callable[..., Awaitable[web.StreamResponse]]]] = {
     "invocations": ("InvokeEndpoint", invocations.invoke),
+    "invocations-response-stream": (_STREAM, streaming.invoke_with_stream),
     "async-invocations": ("InvokeEndpointAsync", invocations.invoke_async),
 }
 
@@ -177,7 +181,7 @@ async def _with_faults(
         message = f"User is not authorized to perform: {operation}"
         raise ApiError("AccessDenied", message, 403) if s3 else ApiError("AccessDeniedException", message)
     try:
-        if fault.kind == "lost_reply":
+        if fault.kind == "lost_reply" and operation != _STREAM:  # A stream would send its own reply.
             await action()
     finally:
         if request.transport:

@@ -17,7 +17,16 @@ from kfp_sagemaker.local.scope import Scope
 from kfp_sagemaker.local.storage.database import Database
 from kfp_sagemaker.local.storage.objects import Objects
 
-_HISTORY = ("records", "events", "streams", "invocations", "faults", "parts", "uploads")
+_HISTORY = (
+    "records",
+    "events",
+    "streams",
+    "invocations",
+    "component_invocations",
+    "faults",
+    "parts",
+    "uploads",
+)
 
 
 @contextmanager

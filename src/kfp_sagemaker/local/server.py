@@ -25,7 +25,8 @@ from kfp_sagemaker.local.address import ServiceAddress
 from kfp_sagemaker.local.environment import BUCKET
 from kfp_sagemaker.local.folder import ServiceFolder, locked
 from kfp_sagemaker.local.sagemaker import life_cycle
-from kfp_sagemaker.local.sagemaker.hosting import endpoints
+from kfp_sagemaker.local.sagemaker.hosting import endpoints, sleeping
+from kfp_sagemaker.local.sagemaker.hosting.components.copies import LiveBase
 from kfp_sagemaker.local.sagemaker.hosting.fleets import LiveEndpoint
 from kfp_sagemaker.local.sagemaker.life_cycle import Job
 from kfp_sagemaker.local.sagemaker.tuning import api as tuning
@@ -86,6 +87,7 @@ async def _serve(
         write_whole(folder.reserve, secrets.token_hex(_RESERVE_BYTES // 2))
     for view in service.everywhere():
         endpoints.resume(view)
+    service.spawn(sleeping.watch_for_idleness(service))
     server = web.Server(partial(gateway.handle, service, address), access_log=None, auto_decompress=False)
     runner = web.ServerRunner(server, shutdown_timeout=0.1)
     await runner.setup()
@@ -126,6 +128,8 @@ async def _shut_down(service: Service, runner: web.ServerRunner) -> None:
     for endpoint in service.running(LiveEndpoint).values():
         for fleet in filter(None, (endpoint.fleet, endpoint.incoming)):
             await fleet.close()
+    for base in service.running(LiveBase).values():
+        await base.close()
     await service.http.close()
     service.launcher.close()
 

@@ -43,6 +43,7 @@ class Service:
         with self.database.transaction():
             if not self.database.has_scopes:
                 format_1.migrate(self.database)
+            self.database.create_tables()  # An earlier release's folder lacks the newer ones.
             folder.mark_format()  # Before the commit: no earlier release may open a migrated database.
         self.scope = Scope()
         self.records = Records(self.database, self.scope)

@@ -15,6 +15,9 @@ class ServiceSettings:
     hosts: int
     stop_seconds: int
     bake_seconds: int
+    idle_seconds: int
+    timeout_seconds: int
+    copies: int
     engines: tuple[str, ...]
     sandbox: bool
 
@@ -24,9 +27,16 @@ class ServiceSettings:
             hosts=_count("KFP_SAGEMAKER_HOSTS", max(4, os.cpu_count() or 1)),
             stop_seconds=_count("KFP_SAGEMAKER_STOP_SECONDS", 120),
             bake_seconds=_count("KFP_SAGEMAKER_BAKE_SECONDS", 5),
+            idle_seconds=_count("KFP_SAGEMAKER_IDLE_SECONDS", 600),
+            timeout_seconds=_count("KFP_SAGEMAKER_TIMEOUT_SECONDS", 3600),
+            copies=_count("KFP_SAGEMAKER_COPIES", 2),
             engines=_choices("KFP_SAGEMAKER_ENGINES", ENGINES),
             sandbox=bool(_choices("KFP_SAGEMAKER_SANDBOX", ("bwrap",))),
         )
+
+    def time_limit(self, seconds: float) -> float:
+        """One of AWS's time limits on a model server, as far as the user has not shortened it."""
+        return min(seconds, self.timeout_seconds)
 
 
 def _count(name: str, default: int) -> int:

@@ -1,4 +1,4 @@
-"""An alarm's state, worked out from its metric whenever someone asks. No action of an alarm runs."""
+"""An alarm's state, worked out from its metric whenever someone asks."""
 
 import operator
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""CloudWatch's metrics: an endpoint's from its invocations, and a training job's from its log."""
+"""CloudWatch's metrics: of endpoints and components from their calls, and of a training job from its log."""
 
 import math
 import re
@@ -30,6 +30,17 @@ _ENDPOINT_METRICS = {
     "Invocations": "CASE WHEN NOT is_asynchronous THEN 1 END",  # AWS publishes none for those.
     _LATENCY: "microseconds",
 }
+NO_CAPACITY = "NoCapacityInvocationFailures"
+# A call that found no copy has no status, and so no value but that one.
+_COMPONENT_METRICS = {
+    **ERROR_METRICS,
+    "Invocations": "CASE WHEN status IS NOT NULL THEN 1 END",
+    "InvocationsPerCopy": "1.0 / copies",
+    "ConcurrentRequestsPerCopy": "1.0 * concurrent / copies",
+    NO_CAPACITY: "CASE WHEN status IS NULL THEN 1 END",
+    _LATENCY: "microseconds",
+}
+_BY_COMPONENT = {"InferenceComponentName": "component"}
 _BY_VARIANT = {"EndpointName": "endpoint", "VariantName": "variant"}
 _BY_FLEET = {**_BY_VARIANT, "EndpointConfigName": "config"}
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {
@@ -58,23 +69,50 @@ class Invocation:
     is_asynchronous: bool
 
 
-def count(service: Service, invocation: Invocation) -> None:
+@dataclass(frozen=True)
+class ComponentInvocation:
+    """A request for an inference component. Its fields are columns of the table `component_invocations`.
+
+    Attributes:
+        concurrent: The requests that were under way with it, on all copies together.
+    """
+
+    component: str
+    status: int | None = None
+    microseconds: float | None = None
+    copies: int | None = None
+    concurrent: int | None = None
+
+
+def last_invoked(service: Service, component: str) -> float:
+    """When a request for an inference component last ended, or 0 for never."""
+    query = "SELECT coalesce(max(time), 0) FROM component_invocations WHERE scope = ? AND component = ?"
+    return float(service.database.run(query, service.scope.key, component)[0][0])
+
+
+def count(service: Service, invocation: Invocation | ComponentInvocation) -> None:
+    table = "invocations" if isinstance(invocation, Invocation) else "component_invocations"
     row = (service.scope.key, clock.now(), *astuple(invocation))
-    statement = f"INSERT INTO invocations VALUES ({', '.join('?' * len(row))})"
+    statement = f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})"
     service.database.write_when_possible(object(), partial(service.database.run_many, statement, [row]))
 
 
 def is_published(metric: Document) -> bool:
     """Whether the service has data for such a metric. `metric` is a request or an alarm that names one."""
     if metric.get("Namespace") == _ENDPOINTS:
-        return metric.get("MetricName") in _ENDPOINT_METRICS
+        return metric.get("MetricName") in _hosting_metrics(metric)
     return metric.get("Namespace") == TRAINING.log_group
+
+
+def _hosting_metrics(metric: Document) -> dict[str, str]:
+    return _COMPONENT_METRICS if _BY_COMPONENT.keys() <= _dimensions(metric).keys() else _ENDPOINT_METRICS
 
 
 def has_known_dimensions(metric: Document) -> bool:
     """As on AWS, an endpoint's metric has data under exactly these sets of dimensions, and no subset."""
     names = _dimensions(metric).keys()
-    return metric["Namespace"] != _ENDPOINTS or names in (_BY_VARIANT.keys(), _BY_FLEET.keys())
+    known = (_BY_VARIANT.keys(), _BY_FLEET.keys(), _BY_COMPONENT.keys())
+    return metric["Namespace"] != _ENDPOINTS or names in known
 
 
 def is_statistic(name: str) -> bool:
@@ -96,9 +134,10 @@ def points(service: Service, metric: Document, start: float, end: float = math.i
     if metric["Namespace"] != _ENDPOINTS:
         return list(_training_points(service, metric, start, end))
     dimensions = _dimensions(metric)
-    matches = " AND ".join(f"{_BY_FLEET[name]} = ?" for name in dimensions)
+    table = "component_invocations" if dimensions.keys() == _BY_COMPONENT.keys() else "invocations"
+    matches = " AND ".join(f"{(_BY_FLEET | _BY_COMPONENT)[name]} = ?" for name in dimensions)
     query = (
-        f"SELECT time, {_ENDPOINT_METRICS[metric['MetricName']]} AS value FROM invocations "
+        f"SELECT time, {_hosting_metrics(metric)[metric['MetricName']]} AS value FROM {table} "
         f"WHERE scope = ? AND {matches} AND time >= ? AND time < ? AND value IS NOT NULL"
     )
     return service.database.run(query, service.scope.key, *dimensions.values(), start, end)

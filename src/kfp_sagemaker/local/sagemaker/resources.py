@@ -7,6 +7,7 @@ from functools import partial
 from kfp_sagemaker.aws.resources.kinds import (
     ENDPOINT,
     ENDPOINT_CONFIG,
+    INFERENCE_COMPONENT,
     JOB_KINDS,
     MODEL,
     MODEL_GROUP,
@@ -21,7 +22,8 @@ from kfp_sagemaker.local.service import ApiCall, ApiHandler, Service
 from kfp_sagemaker.local.storage.records import Document, Record, Records
 
 _MAX_TAGS = 50
-KINDS = (*JOB_KINDS, MODEL, ENDPOINT_CONFIG, ENDPOINT)
+_HOSTING_KINDS = (MODEL, ENDPOINT_CONFIG, ENDPOINT, INFERENCE_COMPONENT)
+KINDS = (*JOB_KINDS, *_HOSTING_KINDS)
 
 
 def words(kind: ResourceKind) -> str:
@@ -38,6 +40,14 @@ def require(service: Service, kind: ResourceKind, name: str) -> Record:
 
 def named_by(call: ApiCall, kind: ResourceKind) -> Record:
     return require(call.service, kind, call.request[kind.name_field])
+
+
+def require_in_service(endpoint: Record) -> Record:
+    """AWS changes an endpoint, or what it holds, only while it is InService."""
+    if endpoint.status != "InService":
+        state = "failed" if endpoint.status == "Failed" else "in-progress"
+        raise invalid(f'Cannot update {state} endpoint "{endpoint.arn}".')
+    return endpoint
 
 
 def new_record(service: Service, caller: Caller, kind: ResourceKind, request: Document) -> Record:
@@ -73,6 +83,8 @@ _FILTERS = {
     "LastModifiedTimeBefore": "modified < ?",
     "HyperParameterTuningJobName": "parent = ?",
     "ModelPackageGroupName": "parent = ?",
+    "EndpointNameEquals": "parent = ?",
+    "VariantNameEquals": "json_extract(document, '$.body.VariantName') = ?",
     "ModelPackageType": "? IN ('Both', CASE parent WHEN '' THEN 'Unversioned' ELSE 'Versioned' END)",
     "ModelApprovalStatus": "json_extract(document, '$.body.ModelApprovalStatus') = ?",
     "WarmPoolStatusEquals": "json_extract(document, '$.body.WarmPoolStatus.Status') = ?",
@@ -94,7 +106,7 @@ def list_page(
     request = call.request
     column = _SORT_COLUMNS[request.get("SortBy", sort_by)]
     direction, later = ("ASC", ">") if request.get("SortOrder", order) == "Ascending" else ("DESC", "<")
-    filters = _FILTERS | (_HOSTING_FILTERS if kind in (MODEL, ENDPOINT_CONFIG, ENDPOINT) else {})
+    filters = _FILTERS | (_HOSTING_FILTERS if kind in _HOSTING_KINDS else {})
     conditions = [f"{column} IS NOT NULL", *(sql for name, sql in filters.items() if name in request)]
     values = [request[name] for name in filters if name in request]
     if request.get("NextToken"):
@@ -163,7 +175,11 @@ def _delete_tags(call: ApiCall) -> None:
 
 
 OPERATIONS: dict[str, ApiHandler] = {
-    **{kind.describe: partial(describe, kind) for kind in KINDS if kind is not ENDPOINT},
+    **{
+        kind.describe: partial(describe, kind)
+        for kind in KINDS
+        if kind not in (ENDPOINT, INFERENCE_COMPONENT)
+    },
     **{kind.list: partial(list_page, kind) for kind in KINDS},
     **{kind.list: partial(list_page, kind, order="Ascending") for kind in (TRAINING, PROCESSING)},
     "ListTags": _list_tags,

@@ -68,6 +68,17 @@ def verified(file: BinaryIO, size: int, etag: str, name: str) -> BinaryIO:
     raise _damaged(name, path, cause)
 
 
+def link_blob(file: BinaryIO, path: Path) -> bool:
+    """Makes `path` a read-only second name of a file that `verified` has passed. False if that fails."""
+    try:
+        os.fchmod(file.fileno(), 0o444)
+        path.hardlink_to(file.name)
+    except OSError:
+        return False
+    _note_whole(Path(file.name), os.fstat(file.fileno()))
+    return True
+
+
 def remove_blob(path: Path) -> None:
     _whole_at.pop(path, None)
     path.unlink(missing_ok=True)

@@ -31,6 +31,10 @@ CREATE TABLE IF NOT EXISTS invocations (
     scope TEXT, time REAL, endpoint TEXT, variant TEXT, config TEXT, status INTEGER, microseconds REAL,
     is_asynchronous INTEGER);
 CREATE INDEX IF NOT EXISTS invocations_by_endpoint ON invocations (scope, endpoint, time);
+CREATE TABLE IF NOT EXISTS component_invocations (
+    scope TEXT, time REAL, component TEXT, status INTEGER, microseconds REAL, copies INTEGER,
+    concurrent INTEGER);
+CREATE INDEX IF NOT EXISTS invocations_by_component ON component_invocations (scope, component, time);
 CREATE TABLE IF NOT EXISTS faults (kind TEXT, pattern TEXT, times INTEGER, seconds REAL, quota INTEGER);
 """
 

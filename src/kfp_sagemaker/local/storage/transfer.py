@@ -11,7 +11,7 @@ from pathlib import Path
 from kfp_sagemaker.aws.client import s3
 from kfp_sagemaker.core.errors import InputError
 from kfp_sagemaker.local.errors import Failure, invalid
-from kfp_sagemaker.local.storage.blobs import CHUNK
+from kfp_sagemaker.local.storage.blobs import CHUNK, link_blob
 from kfp_sagemaker.local.storage.objects import Objects, StoredObject
 
 Selection = list[tuple[str, StoredObject]]  # each object with its path below the destination
@@ -74,7 +74,15 @@ def _select_by_manifest(objects: Objects, uri: str) -> Selection:
     return selection
 
 
-def download(objects: Objects, selection: Selection, destination: Path) -> None:
+def download(
+    objects: Objects, selection: Selection, destination: Path, shared_from: int | None = None
+) -> list[Path]:
+    """Saves the objects as files.
+
+    One of at least `shared_from` bytes becomes a read-only hard link to the store's own file, where the file
+    system allows that. Returns those files, to which the caller must let nothing write.
+    """
+    shared = []
     destination.mkdir(parents=True, exist_ok=True)
     for name, found in selection:
         steps = name.split("/")
@@ -85,12 +93,19 @@ def download(objects: Objects, selection: Selection, destination: Path) -> None:
         path = destination.joinpath(*steps)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with objects.open(found.bucket, found.key)[1] as source, path.open("wb") as target:
-                shutil.copyfileobj(source, target, CHUNK)
+            with objects.open(found.bucket, found.key)[1] as source:
+                if shared_from is not None and found.size >= shared_from and link_blob(source, path):
+                    shared.append(path)
+                    continue
+                if shared_from is not None:
+                    path.unlink(missing_ok=True)  # It may be a link that was made a moment ago.
+                with path.open("wb") as target:
+                    shutil.copyfileobj(source, target, CHUNK)
         except OSError as error:
             raise Failure(
                 f"ClientError: Data download failed: cannot save {found.uri} as {name!r}: {error.strerror}."
             ) from None
+    return shared
 
 
 def files_in(directory: Path) -> Iterator[tuple[str, Path]]:

@@ -1,13 +1,18 @@
-"""Application Auto Scaling. Its targets, policies and schedules are recorded and checked; nothing scales."""
+"""Application Auto Scaling. Its calls record and check targets, policies and schedules."""
 
 import uuid
+from contextlib import suppress
 from functools import partial
 
+from kfp_sagemaker.aws.instance_choices import variant_types
 from kfp_sagemaker.aws.resources import scaling_rules as rules
-from kfp_sagemaker.aws.resources.kinds import ENDPOINT
+from kfp_sagemaker.aws.resources.components import base_of, copy_counts
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT, INFERENCE_COMPONENT
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.cloudwatch.alarms import all_alarms
-from kfp_sagemaker.local.errors import ApiError, invalid, unsupported
+from kfp_sagemaker.local.errors import ApiError, Failure, invalid, unsupported
+from kfp_sagemaker.local.sagemaker.hosting import instances
+from kfp_sagemaker.local.sagemaker.hosting.components import changes
 from kfp_sagemaker.local.service import ApiCall, ApiHandler, Service
 from kfp_sagemaker.local.storage.records import Document, Record
 
@@ -33,6 +38,12 @@ def deregister_all(service: Service, endpoint: Record) -> None:
         service.records.delete(target)
 
 
+def copies_target(service: Service, component: str) -> Record | None:
+    """The target of an inference component. It outlives the component, unless it is deregistered."""
+    resource = {"ResourceId": rules.component_id(component), "ScalableDimension": rules.COPIES}
+    return service.records.get(_TARGET, _key(resource))
+
+
 def _targets_of(service: Service, endpoint: Record) -> list[Record]:
     return service.records.select(_TARGET, "parent = ?", endpoint.name)
 
@@ -48,45 +59,76 @@ def _target(call: ApiCall) -> Record:
 
 
 def _register(call: ApiCall) -> Document:
-    request, records = call.request, call.service.records
+    dimension = call.request["ScalableDimension"]
+    is_known = dimension in (rules.INSTANCES, rules.COPIES, _SERVERLESS)
+    if call.request["ServiceNamespace"] != "sagemaker" or not is_known:
+        raise unsupported(f"scaling {dimension}")
+    register = _register_component if dimension == rules.COPIES else _register_variant
+    return register(call).body
+
+
+def _register_variant(call: ApiCall) -> Record:
     endpoint, variant = _variant(call)
-    target = records.get(_TARGET, _key(request)) or Record(
-        _TARGET, _key(request), {}, "", parent=endpoint.name
-    )
-    least, most = ((target.body | request).get(f"{end}Capacity") for end in ("Min", "Max"))
-    if least is None or most is None or least > most:
-        raise invalid("A scalable target needs a MinCapacity, and a MaxCapacity that is not below it.")
+    least, most = _range(call)
     if least < (0 if "AsyncInferenceConfig" in endpoint.body else 1):
         raise invalid("Minimum capacity cannot be less than 1, unless the endpoint is asynchronous.")
-    if rules.is_burstable(variant.get("InstanceType", "")):
-        raise invalid(f"A variant on the burstable {variant['InstanceType']} cannot be a scalable target.")
-    target.body.setdefault(
-        "ScalableTargetARN",
-        call.service.scope.arn("application-autoscaling", f"scalable-target/{uuid.uuid4().hex}"),
-    )
-    records.save(target, **request | {"RoleARN": call.service.scope.role(_ROLE)})
+    if burstable := next(filter(rules.is_burstable, variant_types(variant)), ""):
+        raise invalid(f"A variant on the burstable {burstable} cannot be a scalable target.")
+    target = _save_target(call, endpoint.name)
     if (count := variant.get("DesiredInstanceCount")) is not None and not least <= count <= most:
-        deployed = endpoint.body["Deployment"]["variants"]
-        for state in (each for each in (*deployed, variant) if each["VariantName"] == variant["VariantName"]):
-            state["CurrentInstanceCount"] = state["DesiredInstanceCount"] = min(max(count, least), most)
-        records.save(endpoint)
-    return target.body
+        with suppress(Failure):  # With no capacity, it stays as it is.
+            instances.resize(call.service, endpoint, variant, min(max(count, least), most))
+        call.service.records.save(endpoint)
+    return target
+
+
+def _register_component(call: ApiCall) -> Record:
+    resource = call.request["ResourceId"]
+    name = rules.variant_of(call.request)
+    if resource != rules.component_id(name):
+        raise invalid(f"Unsupported resource ID. It looks like {rules.component_id('NAME')}.")
+    if not (component := call.service.records.get(INFERENCE_COMPONENT.api, name)):
+        raise invalid(INFERENCE_COMPONENT.missing[1].format(name=name))
+    if base_of(component.body):
+        raise invalid(f"The adapter {name} has no copies of its own. Register its base.")
+    if component.status != "InService":
+        raise invalid(
+            f"The inference component {name} is {component.status}. The status should be InService."
+        )
+    least, most = _range(call)
+    if least < 0:
+        raise invalid("Minimum capacity cannot be less than 0.")
+    target = _save_target(call, resource)
+    if not least <= (count := copy_counts(component.body)[1]) <= most:
+        changes.rescale(call.service, component, min(max(count, least), most))
+    return target
+
+
+def _range(call: ApiCall) -> tuple[int, int]:
+    """The capacities that the target is to have. A request may leave out those that it has already."""
+    target = call.service.records.get(_TARGET, _key(call.request))
+    fields = (target.body if target else {}) | call.request
+    least, most = fields.get("MinCapacity"), fields.get("MaxCapacity")
+    if least is None or most is None or least > most:
+        raise invalid("A scalable target needs a MinCapacity, and a MaxCapacity that is not below it.")
+    return least, most
+
+
+def _save_target(call: ApiCall, parent: str) -> Record:
+    service, key = call.service, _key(call.request)
+    target = service.records.get(_TARGET, key) or Record(_TARGET, key, {}, "", parent=parent)
+    arn = service.scope.arn("application-autoscaling", f"scalable-target/{uuid.uuid4().hex}")
+    target.body.setdefault("ScalableTargetARN", arn)
+    service.records.save(target, **call.request | {"RoleARN": service.scope.role(_ROLE)})
+    return target
 
 
 def _variant(call: ApiCall) -> tuple[Record, Document]:
     request, parts = call.request, call.request["ResourceId"].split("/")
-    if request["ServiceNamespace"] != "sagemaker" or request["ScalableDimension"] not in (
-        rules.INSTANCES,
-        _SERVERLESS,
-    ):
-        raise unsupported(f"scaling {request['ScalableDimension']}")
     if len(parts) != 4 or parts[::2] != ["endpoint", "variant"]:
         raise invalid(f"Unsupported resource ID. It looks like {rules.resource_id('NAME', 'NAME')}.")
     endpoint = call.service.records.get(ENDPOINT.api, parts[1])
-    states = endpoint.body["ProductionVariants"] if endpoint else []
-    if not endpoint or not (
-        variant := next((each for each in states if each["VariantName"] == parts[3]), None)
-    ):
+    if not endpoint or not (variant := instances.variant_states(endpoint).get(parts[3])):
         raise invalid(f"Could not find the variant {parts[3]} of the endpoint {parts[1]}.")
     if endpoint.status != "InService":
         raise invalid(f"The endpoint {endpoint.name} is {endpoint.status}. The status should be InService.")
@@ -104,6 +146,9 @@ def _put(part: str, call: ApiCall) -> Document:
         if _CONFIGURATIONS.get(request["PolicyType"]) not in request:
             raise invalid(f"A policy of the type {request['PolicyType']} needs its configuration.")
         metric = rules.metric_of(request)
+        is_for_copies = request["ScalableDimension"] == rules.COPIES
+        if str(metric).startswith("SageMakerVariant" if is_for_copies else "SageMakerInferenceComponent"):
+            raise invalid(f"The metric {metric} is not for the dimension {request['ScalableDimension']}.")
         if metric and any(other != name and rules.metric_of(listed[other]) == metric for other in listed):
             raise invalid(
                 "Only one TargetTrackingScaling policy for a given metric specification is allowed."

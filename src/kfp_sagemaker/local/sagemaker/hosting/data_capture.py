@@ -7,7 +7,7 @@ import uuid
 from datetime import UTC, datetime
 
 from kfp_sagemaker.aws.client.s3 import join_uri
-from kfp_sagemaker.local.sagemaker.hosting.servers import Reply
+from kfp_sagemaker.local.sagemaker.hosting.containers import Reply
 from kfp_sagemaker.local.storage.records import Document, Record
 
 

@@ -1,35 +1,31 @@
 """Creating, updating and deleting endpoints."""
 
-import asyncio
-from collections import Counter
-
-from kfp_sagemaker.aws.resources.fleet_sizes import instances_by_type
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import Failure, invalid
-from kfp_sagemaker.local.sagemaker.hosting import autoscaling
-from kfp_sagemaker.local.sagemaker.hosting.fleets import Fleet, LiveEndpoint, TrafficSplit, live
-from kfp_sagemaker.local.sagemaker.hosting.models import containers_of
+from kfp_sagemaker.local.sagemaker.hosting import autoscaling, instances
+from kfp_sagemaker.local.sagemaker.hosting.components import changes as component_changes
+from kfp_sagemaker.local.sagemaker.hosting.components import placement
+from kfp_sagemaker.local.sagemaker.hosting.fleets import Fleet, LiveEndpoint, TrafficSplit, live, served_model
+from kfp_sagemaker.local.sagemaker.hosting.models import containers_of, model_names
 from kfp_sagemaker.local.sagemaker.hosting.rollback_alarms import require_no_metric_math
 from kfp_sagemaker.local.sagemaker.hosting.traffic_shifts import (
     deployment_config,
     pending_summary,
     shift_traffic,
 )
-from kfp_sagemaker.local.sagemaker.life_cycle import check_quota
-from kfp_sagemaker.local.sagemaker.resources import named_by, new_record, require
+from kfp_sagemaker.local.sagemaker.resources import named_by, new_record, require, require_in_service
 from kfp_sagemaker.local.service import ApiCall, ApiHandler, Service
 from kfp_sagemaker.local.storage.records import Document, Record
 
 _BUSY = ("Creating", "Updating", "RollingBack")
-_RESCALING_SECONDS = 0.5
 
 
 def _create(call: ApiCall) -> Document:
     service = call.service
     endpoint = new_record(service, call.caller, ENDPOINT, call.request)
     _adopt(endpoint, _deployment(call))
-    _check_quota(service, endpoint, endpoint.body["Deployment"])
+    instances.check_fleet_quota(service, endpoint, endpoint.body["Deployment"])
     if "DeploymentConfig" in call.request:
         endpoint.body["LastDeploymentConfig"] = call.request["DeploymentConfig"]
     service.records.save(endpoint, "Creating")
@@ -40,7 +36,7 @@ def _create(call: ApiCall) -> Document:
 async def _bring_up(service: Service, endpoint: Record) -> None:
     fleet = live(service, endpoint).fleet
     try:
-        _require_capacity(service, endpoint)
+        _provision(service, endpoint, fleet.deployment)
         await fleet.start()
     except Exception as error:
         await fleet.close()
@@ -49,50 +45,45 @@ async def _bring_up(service: Service, endpoint: Record) -> None:
         service.records.save(endpoint, "InService")
 
 
-def _require_capacity(service: Service, endpoint: Record) -> None:
-    if service.faults.take(endpoint.name, "capacity"):
-        raise Failure(
-            "Unable to provision requested ML compute capacity due to InsufficientInstanceCapacity error. "
-            "Please retry using a different ML instance type or after some time."
-        )
-
-
-def _check_quota(service: Service, endpoint: Record, deployment: Document) -> None:
-    """A new fleet needs room beside every fleet that runs, the one that it replaces included."""
-    in_use = Counter[str]()
-    for other in service.records.select(ENDPOINT.api, "status != 'Failed'"):
-        for fleet in filter(None, (other.body["Deployment"], other.body.get("IncomingDeployment"))):
-            in_use += _instances(fleet)
-    for instance_type, count in _instances(deployment).items():
-        check_quota(
-            service, endpoint.name, f"{instance_type} for endpoint usage", in_use[instance_type], count
-        )
-
-
-def _instances(deployment: Document) -> Counter[str]:
-    return instances_by_type(deployment["config"], {"ProductionVariants": deployment["variants"]})
+def _provision(service: Service, endpoint: Record, deployment: Document) -> None:
+    """Finds a new fleet's instances. Their type decides which model a variant with pools serves."""
+    instances.provision(service, endpoint, deployment)
+    for state in deployment["variants"]:
+        _show_images(deployment, state)
 
 
 def _deployment(call: ApiCall) -> Document:
     """A copy of all that the endpoint needs, since its configuration and models may be deleted under it."""
     config = named_by(call, ENDPOINT_CONFIG).body
-    models = {
-        variant["VariantName"]: require(call.service, MODEL, variant["ModelName"])
-        for variant in config["ProductionVariants"]
-        if "ModelName" in variant
-    }
-    return {
+    deployment: Document = {
         "config": config,
-        "models": {name: model.body for name, model in models.items()},
-        "image_maps": [call.caller.image_map, *(model.image_map for model in models.values())],
-        "variants": [_variant_state(v, models.get(v["VariantName"])) for v in config["ProductionVariants"]],
+        "models": {},
+        "pool_models": {},
+        "image_maps": [call.caller.image_map],
+        "variants": [_variant_state(variant) for variant in config["ProductionVariants"]],
     }
+    for state in deployment["variants"]:
+        for pool, name in model_names(state).items():
+            model = require(call.service, MODEL, name)
+            deployment["image_maps"].append(model.image_map)
+            if pool:
+                deployment["pool_models"].setdefault(state["VariantName"], {})[pool] = model.body
+            else:
+                deployment["models"][state["VariantName"]] = model.body
+        _show_images(deployment, state)
+    return deployment
 
 
-def _variant_state(variant: Document, model: Record | None) -> Document:
-    containers = containers_of(model.body) if model else []
-    images = [container["Image"] for container in containers if "Image" in container]
-    state = {**variant, "DeployedImages": [{"SpecifiedImage": image} for image in images]}
+def _show_images(deployment: Document, state: Document) -> None:
+    if model := served_model(deployment, state):
+        images = [container["Image"] for container in containers_of(model) if "Image" in container]
+        state["DeployedImages"] = [{"SpecifiedImage": image} for image in images]
+
+
+def _variant_state(variant: Document) -> Document:
+    state = dict(variant)
+    if "InstancePools" in variant:
+        state["InstancePools"] = [pool | {"CurrentInstanceCount": 0} for pool in variant["InstancePools"]]
     _set(state, "Weight", float(variant.get("InitialVariantWeight", 1)))
     if "ServerlessConfig" in variant:
         _set(state, "ServerlessConfig", variant["ServerlessConfig"])
@@ -128,17 +119,8 @@ def _adopt(endpoint: Record, deployment: Document) -> None:
         }
 
 
-def _in_service(call: ApiCall) -> Record:
-    """The endpoint that the call names, which AWS changes only while it is InService."""
-    endpoint = named_by(call, ENDPOINT)
-    if endpoint.status != "InService":
-        state = "failed" if endpoint.status == "Failed" else "in-progress"
-        raise invalid(f'Cannot update {state} endpoint "{endpoint.arn}".')
-    return endpoint
-
-
 def _update(call: ApiCall) -> Document:
-    request, endpoint = call.request, _in_service(call)
+    request, endpoint = call.request, require_in_service(named_by(call, ENDPOINT))
     body, deployment = endpoint.body, _deployment(call)
     if request["EndpointConfigName"] == body["EndpointConfigName"]:
         in_use = deployment["config"]["EndpointConfigArn"]
@@ -149,11 +131,12 @@ def _update(call: ApiCall) -> Document:
     autoscaling.refuse_changing_scaled(
         call.service, endpoint, body["Deployment"]["config"], deployment["config"]
     )
+    placement.refuse_stranding(call.service, endpoint, deployment)
     if request.get("RetainAllVariantProperties"):
         _retain(request, body["Deployment"]["variants"], deployment["variants"])
     policy = deployment_config(request, body)
     require_no_metric_math(call.service, policy)
-    _check_quota(call.service, endpoint, deployment)
+    instances.check_fleet_quota(call.service, endpoint, deployment)
     body.pop("LastDeploymentConfig", None)
     body.pop("FailureReason", None)
     if policy:
@@ -180,7 +163,8 @@ async def _roll_out(service: Service, endpoint: Record, deployment: Document) ->
     running.incoming = fleet
     over = {"IncomingDeployment": None, "PendingDeploymentSummary": None}
     try:
-        _require_capacity(service, endpoint)
+        _provision(service, endpoint, deployment)
+        placement.carry_over(service, endpoint, deployment)
         await fleet.start()
         await shift_traffic(service, endpoint, running, deployment)
     except Exception as error:
@@ -199,35 +183,30 @@ async def _roll_out(service: Service, endpoint: Record, deployment: Document) ->
 def _describe(call: ApiCall) -> Document:
     endpoint = named_by(call, ENDPOINT)
     if endpoint.status == "Updating":
-        split = live(call.service, endpoint).split
-        split.first_look = split.first_look or clock.now()
+        live(call.service, endpoint).split.note_look()
     return endpoint.body
 
 
 def _update_weights(call: ApiCall) -> Document:
-    endpoint = _in_service(call)
-    deployment = live(call.service, endpoint).fleet.deployment
-    states = {state["VariantName"]: state for state in deployment["variants"]}
+    endpoint = require_in_service(named_by(call, ENDPOINT))
+    states = instances.variant_states(endpoint)
     changes = {change["VariantName"]: change for change in call.request["DesiredWeightsAndCapacities"]}
     if unknown := sorted(changes.keys() - states.keys()):
         raise invalid(f"The variant name(s) {unknown} is/are not present within endpoint {endpoint.name}.")
     if not any({**state, **changes.get(name, {})}["DesiredWeight"] for name, state in states.items()):
         raise invalid("At least one variant must have a weight above 0.")
     for name, change in changes.items():
-        for quantity in ("Weight", "InstanceCount"):
-            if f"Desired{quantity}" in change:
-                _set(states[name], quantity, change[f"Desired{quantity}"])
+        if "DesiredWeight" in change:
+            _set(states[name], "Weight", change["DesiredWeight"])
+        if "DesiredInstanceCount" in change and "ServerlessConfig" not in states[name]:
+            try:
+                instances.resize(call.service, endpoint, states[name], change["DesiredInstanceCount"])
+            except Failure as failure:
+                endpoint.body["FailureReason"] = str(failure)
         if "ServerlessUpdateConfig" in change and (current := states[name].get("CurrentServerlessConfig")):
             _set(states[name], "ServerlessConfig", current | change["ServerlessUpdateConfig"])
-    _adopt(endpoint, deployment)
-    call.service.records.save(endpoint, "Updating")
-    call.service.spawn(_rescale(call.service, endpoint))
+    instances.show_rescaling(call.service, endpoint)
     return endpoint.body
-
-
-async def _rescale(service: Service, endpoint: Record) -> None:
-    await asyncio.sleep(_RESCALING_SECONDS)
-    service.records.save(endpoint, "InService")
 
 
 def _delete(call: ApiCall) -> None:
@@ -241,6 +220,7 @@ def _delete(call: ApiCall) -> None:
 
 
 async def _take_down(service: Service, endpoint: Record) -> None:
+    await component_changes.leave_behind(service, endpoint)
     await live(service, endpoint).fleet.retire()
     del service.running(LiveEndpoint)[endpoint.arn]
     service.records.delete(endpoint)
@@ -257,6 +237,7 @@ def resume(service: Service) -> None:
             service.spawn(_roll_out(service, endpoint, deployment))
         else:
             service.records.save(endpoint, "InService")
+    component_changes.resume(service)
 
 
 OPERATIONS: dict[str, ApiHandler] = {

@@ -3,12 +3,14 @@
 import asyncio
 import random
 import secrets
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import ApiError, Failure, cannot_run
-from kfp_sagemaker.local.sagemaker.hosting.servers import STARTUP_SECONDS, HostedModel, Hosting, hosted
+from kfp_sagemaker.local.sagemaker.hosting.instances import leading_type, require_driver
+from kfp_sagemaker.local.sagemaker.hosting.replicas import Replica
+from kfp_sagemaker.local.sagemaker.hosting.servers import HostedModel
 from kfp_sagemaker.local.sagemaker.output_buckets import ensure_bucket
 from kfp_sagemaker.local.service import Service
 from kfp_sagemaker.local.storage.logs import LogStream
@@ -17,57 +19,39 @@ from kfp_sagemaker.local.storage.records import Document, Record
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-class Variant:
+class Variant(Replica):
     """One process stands for all of a variant's instances."""
 
     def __init__(self, service: Service, endpoint: Record, deployment: Document, state: Document) -> None:
         self.name: str = state["VariantName"]
+        log = endpoint_log(service, endpoint, f"{self.name}/i-{secrets.token_hex(8)}")
+        super().__init__(service, endpoint.name, log)
         self.config_name: str = deployment["config"]["EndpointConfigName"]
         self.state = state
-        self.requests = 0
-        self.log = endpoint_log(service, endpoint, f"{self.name}/i-{secrets.token_hex(8)}")
-        self._service = service
-        self._endpoint = endpoint
+        self._endpoint = endpoint  # Held, so that `state` stays a part of the endpoint's record.
         self._deployment = deployment
-        self._model: HostedModel | None = None
-        self.resources = AsyncExitStack()
-        self._starting = asyncio.Lock()
-        self._retired = False
 
-    async def model(self) -> HostedModel:
-        """The running model. It starts again after a crash, its own or the service's."""
-        async with self._starting:
-            if self._retired:
-                raise Failure("The endpoint was deleted.")
-            if self._model is None or not self._model.is_alive:
-                await self.resources.aclose()
-                try:
-                    serving = hosted(self._service, self._hosting())
-                    self._model = await self.resources.enter_async_context(serving)
-                except Failure as failure:
-                    named = f"container for production variant {self.name}"
-                    raise Failure(str(failure).replace("container", named, 1)) from None
-            return self._model
+    async def _start(self) -> HostedModel:
+        if not (model := served_model(self._deployment, self.state)):
+            raise Failure(f"The variant {self.name} has no model.")
+        require_driver(self.state, leading_type(self.state), model)
+        try:
+            return await self._host(model, self._deployment["image_maps"], self.state)
+        except Failure as failure:
+            named = f"container for production variant {self.name}"
+            raise Failure(str(failure).replace("container", named, 1)) from None
 
-    def _hosting(self) -> Hosting:
-        if self.name not in self._deployment["models"]:
-            raise cannot_run("inference components. Give each variant a ModelName")
-        return Hosting(
-            model=self._deployment["models"][self.name],
-            image_maps=self._deployment["image_maps"],
-            directory=self._service.folder.work / f"{self._endpoint.name}-{secrets.token_hex(3)}",
-            log=self.log,
-            environment={},
-            startup_seconds=self.state.get("ContainerStartupHealthCheckTimeoutInSeconds", STARTUP_SECONDS),
-        )
 
-    async def retire(self) -> None:
-        """Let the requests under way finish, then stop."""
-        while self.requests:
-            await asyncio.sleep(0.02)
-        self._retired = True
-        if self._model:
-            await self._model.stop()
+def served_model(deployment: Document, state: Document) -> Document | None:
+    """A variant's model, or the one that its pool has in its place. None if it holds inference components."""
+    name = state["VariantName"]
+    overrides = deployment.get("pool_models", {}).get(name, {})
+    model: Document | None = overrides.get(leading_type(state)) or deployment["models"].get(name)
+    return model
+
+
+def holds_components(deployment: Document) -> bool:
+    return not any(served_model(deployment, state) for state in deployment["variants"])
 
 
 class Fleet:
@@ -83,8 +67,9 @@ class Fleet:
             raise cannot_run("shadow variants")
         for uri in _output_folders(self.deployment["config"]):
             ensure_bucket(self._service, uri, self.variants[0].log)
-        for variant in self.variants:
-            await variant.model()
+        if not holds_components(self.deployment):
+            for variant in self.variants:
+                await variant.model()
 
     def choose(self, target: str) -> Variant:
         if not target:
@@ -96,14 +81,11 @@ class Fleet:
         raise ApiError("ValidationError", f"Variant {target} not found for Request")
 
     async def retire(self) -> None:
-        try:
-            await asyncio.gather(*(variant.retire() for variant in self.variants))
-        finally:
-            await self.close()
+        await asyncio.gather(*(variant.retire() for variant in self.variants))
 
     async def close(self) -> None:
         for variant in self.variants:
-            await variant.resources.aclose()
+            await variant.close()
 
 
 def _output_folders(config: Document) -> list[str]:
@@ -116,7 +98,7 @@ def _output_folders(config: Document) -> list[str]:
 
 
 class TrafficSplit:
-    """Deals an endpoint's requests to its two fleets during one step of an update, and keeps count."""
+    """Deals requests to the old and the new fleet during one step of an update, and keeps count."""
 
     def __init__(self, share: float = 0) -> None:
         self._share = share
@@ -125,6 +107,10 @@ class TrafficSplit:
         self.answered = 0  # by the new fleet
         # Times, or 0 for never: of the new fleet's first answer, either's last, and the first Describe call.
         self.first_answer = self.last_answer = self.first_look = 0.0
+
+    def note_look(self) -> None:
+        """A client has described what is being updated."""
+        self.first_look = self.first_look or clock.now()
 
     @contextmanager
     def request(self) -> Iterator[bool]:
@@ -155,15 +141,12 @@ class LiveEndpoint:
         self.split = TrafficSplit()
         self.async_turn = asyncio.Lock()
 
-    @asynccontextmanager
-    async def variant(self, target: str = "") -> AsyncIterator[Variant]:
+    @contextmanager
+    def variant(self, target: str = "") -> Iterator[Variant]:
         with self.split.request() as is_new:
             variant = (self.incoming if self.incoming and is_new else self.fleet).choose(target)
-            variant.requests += 1
-            try:
+            with variant.in_use():
                 yield variant
-            finally:
-                variant.requests -= 1
 
 
 def endpoint_log(service: Service, endpoint: Record, stream: str) -> LogStream:

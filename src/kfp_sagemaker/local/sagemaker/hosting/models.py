@@ -18,6 +18,17 @@ def containers_of(model: Document) -> list[Document]:
     return [model["PrimaryContainer"]] if "PrimaryContainer" in model else model.get("Containers", [])
 
 
+def is_multi_model(container: Document) -> bool:
+    return container.get("Mode") == "MultiModel"
+
+
+def model_names(variant: Document) -> dict[str, str]:
+    """A variant's model under "", and each model that a pool has in its place under the pool's type."""
+    pools = [pool for pool in variant.get("InstancePools", []) if "ModelNameOverride" in pool]
+    own = {"": variant["ModelName"]} if "ModelName" in variant else {}
+    return own | {pool["InstanceType"]: pool["ModelNameOverride"] for pool in pools}
+
+
 def _create_model(call: ApiCall) -> Document:
     record = new_record(call.service, call.caller, MODEL, call.request)
     if any("ModelPackageName" in each for each in containers_of(record.body)):
@@ -25,7 +36,7 @@ def _create_model(call: ApiCall) -> Document:
         record.body["ResolvedContainers"] = [container for each in listed for container in each]
     for container in containers_of(record.body):
         source = container.get("ModelDataSource", {}).get("S3DataSource", {})
-        is_prefix = source.get("S3DataType") == "S3Prefix"
+        is_prefix = source.get("S3DataType") == "S3Prefix" or is_multi_model(container)
         uri = container.get("ModelDataUrl") or source.get("S3Uri")
         if uri and not transfer.has_objects(call.service.objects, uri):
             raise invalid(f"Could not find model data at {uri}.")
@@ -39,8 +50,8 @@ def _create_model(call: ApiCall) -> Document:
 def _create_config(call: ApiCall) -> Document:
     record = new_record(call.service, call.caller, ENDPOINT_CONFIG, call.request)
     for variant in record.body["ProductionVariants"]:
-        if "ModelName" in variant:
-            require(call.service, MODEL, variant["ModelName"])
+        for name in model_names(variant).values():
+            require(call.service, MODEL, name)
     call.service.records.save(record)
     return record.body
 

@@ -1,4 +1,4 @@
-"""Moves an endpoint's traffic to a new fleet in steps, and lets each step bake.
+"""Moves the traffic of an endpoint or a component to a new fleet in steps, and lets each step bake.
 
 AWS bakes for minutes. Here a step is measured in requests, so that a rehearsal is quick and its result does
 not depend on the machine's speed. docs/reference/local-differences.md has the rules.
@@ -6,6 +6,7 @@ not depend on the machine's speed. docs/reference/local-differences.md has the r
 
 import asyncio
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kfp_sagemaker.core import clock
@@ -13,6 +14,7 @@ from kfp_sagemaker.local.errors import Failure
 from kfp_sagemaker.local.sagemaker.hosting.fleets import LiveEndpoint, TrafficSplit, endpoint_log
 from kfp_sagemaker.local.sagemaker.hosting.rollback_alarms import AlarmWatch
 from kfp_sagemaker.local.service import Service
+from kfp_sagemaker.local.storage.logs import LogStream
 from kfp_sagemaker.local.storage.records import Document, Record
 
 _ENOUGH_REQUESTS = 20
@@ -66,16 +68,40 @@ async def shift_traffic(service: Service, endpoint: Record, running: LiveEndpoin
     """Returns when the deployment `new` has all the traffic. Raises Failure if it must be rolled back."""
     policy = endpoint.body.get("LastDeploymentConfig", {})
     began = endpoint.body["PendingDeploymentSummary"].get("StartTime", clock.now())
-    watch, log = AlarmWatch(service, policy), endpoint_log(service, endpoint, "local-service/updates")
-    for name in watch.without_data():
-        log.note(f"warning: no request can set off the alarm {name}: its metric has no data here.")
-    instances = sum(state.get("DesiredInstanceCount", 1) for state in new["variants"])
-    expects_requests = bool(watch.alarms())
-    for number, step in enumerate(traffic_steps(policy, instances)):
-        watch.begin_step(step.wait)
-        running.split = split = TrafficSplit(step.share)
+
+    def begin(step: TrafficStep, split: TrafficSplit) -> None:
+        running.split = split
         summary = pending_summary(new, "Baking" if step.wait else "ActivatingTraffic", step.share, began)
         service.records.save(endpoint, PendingDeploymentSummary=summary)
+
+    instances = sum(state.get("DesiredInstanceCount", 1) for state in new["variants"])
+    log = endpoint_log(service, endpoint, "local-service/updates")
+    await take_steps(service, endpoint.name, policy, instances, log, begin)
+
+
+async def take_steps(
+    service: Service,
+    name: str,
+    policy: Document,
+    size: int,
+    log: LogStream,
+    begin: Callable[[TrafficStep, TrafficSplit], None],
+) -> None:
+    """Takes the steps of a DeploymentConfig. Raises Failure if the update must be rolled back.
+
+    Args:
+        name: The endpoint's or the inference component's.
+        size: The instances or the copies of the new fleet.
+        begin: Puts a step's split of the traffic in force.
+    """
+    watch = AlarmWatch(service, policy)
+    for alarm in watch.without_data():
+        log.note(f"warning: no request can set off the alarm {alarm}: its metric has no data here.")
+    expects_requests = bool(watch.alarms())
+    for number, step in enumerate(traffic_steps(policy, size)):
+        watch.begin_step(step.wait)
+        split = TrafficSplit(step.share)
+        begin(step, split)
         if expects_requests:
             await _bake(split, step, watch, service.settings.bake_seconds, awaits_a_look=number == 0)
             expects_requests = split.dealt > 0 or not step.wait
@@ -83,7 +109,7 @@ async def shift_traffic(service: Service, endpoint: Record, running: LiveEndpoin
             await asyncio.sleep(min(step.wait, _SHORT_STEP_SECONDS))
         await _await_answers(split, watch)
         watch.check(has_all_data=True)
-        if service.faults.take(endpoint.name, "rollback"):
+        if service.faults.take(name, "rollback"):
             raise Failure("The update was rolled back by a `rollback` fault, as if an alarm had gone off.")
 
 

@@ -1,0 +1,1 @@
+"""Inference components: bases, whose copies are processes, and the adapters that those load."""

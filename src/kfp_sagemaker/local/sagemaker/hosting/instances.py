@@ -1,0 +1,132 @@
+"""A variant's instances: which types it gets, whether the account may have them, and their driver.
+
+A variant's state is its part of the config, together with its part of the endpoint's description.
+"""
+
+import asyncio
+import re
+from collections import Counter
+
+from kfp_sagemaker.aws.instance_choices import variant_types
+from kfp_sagemaker.aws.language_images import CUDA_13_AMI
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT
+from kfp_sagemaker.local.errors import Failure
+from kfp_sagemaker.local.sagemaker.hosting.models import containers_of
+from kfp_sagemaker.local.sagemaker.life_cycle import check_quota
+from kfp_sagemaker.local.service import Service
+from kfp_sagemaker.local.storage.records import Document, Record
+
+_RESCALING_SECONDS = 0.5
+_HAS_OLD_DRIVER = re.compile(r"ml\.(gr?[4-6]|p[2-5])")
+_CUDA_13_TAG = re.compile(r":[^/]*\bcu1[3-9]\d\b[^/]*$")
+_OLD_AMIS = "al2-ami-sagemaker-inference-gpu-2"
+_NO_CAPACITY = (
+    "Unable to provision requested ML compute capacity due to InsufficientInstanceCapacity error. "
+    "Please retry using a different ML instance type or after some time."
+)
+
+
+def instances_of(state: Document) -> Counter[str]:
+    """A variant's instances by type, the preferred type first."""
+    counts = Counter(dict.fromkeys(variant_types(state), 0))
+    for pool in state.get("InstancePools") or [state]:
+        if "InstanceType" in pool:
+            counts[pool["InstanceType"]] += pool.get("CurrentInstanceCount", 0)
+    return +counts
+
+
+def set_instances(state: Document, instances: Counter[str]) -> None:
+    state["CurrentInstanceCount"] = state["DesiredInstanceCount"] = instances.total()
+    if "InstancePools" in state:
+        state["InstancePools"] = [
+            pool | {"CurrentInstanceCount": instances[pool["InstanceType"]]}
+            for pool in state["InstancePools"]
+        ]
+
+
+def leading_type(state: Document) -> str:
+    """The type that a variant's one process stands for. It is blank for a serverless variant."""
+    return next(iter([*instances_of(state), *variant_types(state)]), "")
+
+
+def type_with_capacity(service: Service, endpoint: Record, types: list[str]) -> str:
+    """The first of these types that no `capacity` fault denies. Raises Failure if there is none."""
+    found = service.faults.first_with_capacity(endpoint.name, types or [""])
+    if found is None:
+        raise Failure(_NO_CAPACITY)
+    return found
+
+
+def provision(service: Service, endpoint: Record, deployment: Document) -> None:
+    """Gives each variant of a new fleet its instances."""
+    for state in deployment["variants"]:
+        if instance_type := type_with_capacity(service, endpoint, variant_types(state)):
+            set_instances(state, Counter({instance_type: state["DesiredInstanceCount"]}))
+
+
+def resize(service: Service, endpoint: Record, state: Document, count: int) -> None:
+    """Grows a variant from its first pool with capacity, or shrinks it from its last pool on."""
+    instances = instances_of(state)
+    if count > instances.total():
+        instances[type_with_capacity(service, endpoint, variant_types(state))] += count - instances.total()
+    for instance_type in reversed(variant_types(state)):
+        instances[instance_type] -= min(instances[instance_type], instances.total() - count)
+    set_instances(state, instances)
+
+
+def variant_states(endpoint: Record) -> dict[str, Document]:
+    """The states of the fleet that serves, by name. The endpoint's description shows a change to one."""
+    states = endpoint.body["ProductionVariants"] = endpoint.body["Deployment"]["variants"]
+    return {state["VariantName"]: state for state in states}
+
+
+def show_rescaling(service: Service, endpoint: Record) -> None:
+    """Saves the endpoint as Updating for a moment, as AWS shows a change of weights or counts."""
+
+    async def finish() -> None:
+        await asyncio.sleep(_RESCALING_SECONDS)
+        service.records.save(endpoint, "InService")
+
+    service.records.save(endpoint, "Updating")
+    service.spawn(finish())
+
+
+def check_fleet_quota(service: Service, endpoint: Record, deployment: Document) -> None:
+    """Any of a variant's pools may have to hold all its instances, so each needs the quota for that."""
+    wanted = Counter[str]()
+    for state in deployment["variants"]:
+        for instance_type in variant_types(state):
+            wanted[instance_type] += state["DesiredInstanceCount"]
+    check_instance_quota(service, endpoint, wanted)
+
+
+def check_instance_quota(service: Service, endpoint: Record, wanted: Counter[str]) -> None:
+    """New instances need room beside every fleet that runs, the one that they replace included."""
+    in_use = sum(map(instances_of, running_variants(service)), Counter[str]())
+    for instance_type, count in wanted.items():
+        usage = f"{instance_type} for endpoint usage"
+        check_quota(service, endpoint.name, usage, in_use[instance_type], count)
+
+
+def running_variants(service: Service) -> list[Document]:
+    return [
+        state
+        for endpoint in service.records.select(ENDPOINT.api, "status != 'Failed'")
+        for deployment in (endpoint.body["Deployment"], endpoint.body.get("IncomingDeployment"))
+        if deployment
+        for state in deployment["variants"]
+    ]
+
+
+def require_driver(state: Document, instance_type: str, model: Document) -> None:
+    """Fails as AWS does, before any log exists, if an image needs a newer driver than the variant has."""
+    ami = state.get("InferenceAmiVersion", _OLD_AMIS)
+    if not _HAS_OLD_DRIVER.match(instance_type) or not ami.startswith(_OLD_AMIS):
+        return
+    if any(_CUDA_13_TAG.search(container.get("Image", "")) for container in containers_of(model)):
+        raise Failure(
+            "CannotStartContainerError. Please ensure the model container for variant "
+            f"{state['VariantName']} starts correctly when invoked with 'docker run <image> serve'. "
+            f"Note: the image needs CUDA 13, which the driver of {instance_type} lacks. "
+            f"Set the variant's InferenceAmiVersion to {CUDA_13_AMI}."
+        )
