@@ -213,3 +213,9 @@ def test_pytorch_serves_torchscript_without_a_script(cloud, tmp_path):
     torch.jit.script(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Dropout())).save(tmp_path / "net.pth")
     name = deploy_model(cloud, {"net.pth": (tmp_path / "net.pth").read_bytes()}, PYTORCH)
     assert cloud.invoke(name, "[[-1, 2]]", ContentType=JSON) == "[[0.0, 2.0]]"
+
+
+def test_pytorch_also_finds_its_script_through_pythonpath(cloud):
+    variables = {"SAGEMAKER_PROGRAM": "s.py", "PYTHONPATH": "/opt/ml/model/other"}
+    name = deploy_model(cloud, {"other/s.py": RETURNS.format("'found'")}, PYTORCH, **variables)
+    assert cloud.invoke(name) == "found"

@@ -51,14 +51,14 @@ class Predictor:
         try:
             matrix = to_dmatrix(body, content_type)
             status = 400
-            predictions = self._predict(matrix, formats.format_of(content_type))
+            predictions = self.predict(matrix, formats.format_of(content_type))
             status = 406
             return 200, *self._writer.write(predictions, accept)
         except ValueError as error:
             log.error("%s", cause := without_origin(error))
             return status, cause.encode(), "text/plain"
 
-    def _predict(self, matrix: xgboost.DMatrix, kind: str) -> Any:
+    def predict(self, matrix: xgboost.DMatrix, kind: str) -> Any:
         given, wanted = matrix.num_col(), self._boosters[0].num_features()
         mismatch = f"The request has {given} features, and the model has {wanted}."
         # The images that pickle their models check more, but allow for libsvm's unused column 0.

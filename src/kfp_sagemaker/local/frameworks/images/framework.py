@@ -75,6 +75,7 @@ class ServingRules:
         default_program: The script if the model names none. An image that has one looks only in model/code,
             works in the model's folder, and serves a model without any script too.
         hub_variable: Names a model that the image downloads.
+        shared_modules: Imported once for all the workers of a multi-model endpoint, which saves memory.
     """
 
     defaults: Mapping[str, ScriptHandler]
@@ -85,6 +86,7 @@ class ServingRules:
     installs_package: bool = False
     default_program: str = ""
     hub_variable: str = ""
+    shared_modules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class Framework:
         toolkits: Which of the packages that `toolkits/` stands in for it has.
         library: The package whose version its tag names.
         moved_modules: By that version, the names of modules that have since moved, and their new names.
+        multi_model: How it serves a multi-model endpoint, if it has another server for that. Such an image
+            takes one script for all models. The others take each archive's own.
     """
 
     name: str
@@ -105,6 +109,7 @@ class Framework:
     toolkits: tuple[str, ...] = ()
     library: str = ""
     moved_modules: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    multi_model: ServingRules | None = None
 
 
 @functools.lru_cache(maxsize=256)

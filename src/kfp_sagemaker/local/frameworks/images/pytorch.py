@@ -114,7 +114,7 @@ def _output(prediction: Any, accept: str) -> Any:
     raise UnsupportedFormatError(accept)
 
 
-def _answer(result: Any, accept: str) -> Answer:
+def worker_answer(result: Any, accept: str) -> Answer:
     value, content_type = result[:2] if isinstance(result, tuple) else (result, accept)
     if _is_tensor(value):
         sys.modules["torch"].save(value, saved := io.BytesIO())
@@ -122,7 +122,7 @@ def _answer(result: Any, accept: str) -> Answer:
     return Answer(worker_body(value), content_type)
 
 
-def _error_status(error: Exception) -> int:
+def worker_error_status(error: Exception) -> int:
     errors = sys.modules.get("sagemaker_inference.errors")
     return (
         int(vars(error)["status_code"])
@@ -147,8 +147,8 @@ FRAMEWORK = Framework(
             "output_fn": _output,
         },
         read=lambda body, headers: worker_input(body, headers, default_accept()),
-        answer=_answer,
-        error_status=_error_status,
+        answer=worker_answer,
+        error_status=worker_error_status,
         passes_context=True,
         default_program="inference.py",
     ),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kfp_sagemaker.local.frameworks.images import flask_toolkit
+from kfp_sagemaker.local.frameworks.images import flask_toolkit, multi_model_server
 from kfp_sagemaker.local.frameworks.images.framework import CSV, JSON, Framework, ServingRules, TrainingRules
 
 
@@ -11,6 +11,15 @@ def _input(body: Any, content_type: str) -> Any:
         return flask_toolkit.csv_to_numpy(body, "float32")
     rows = flask_toolkit.decode(body, content_type)
     return rows.astype("float32") if content_type == JSON else rows
+
+
+def _input_of_many_models(body: Any, content_type: str) -> Any:
+    """Unlike the single model's reader, it makes a row of a flat list."""
+    from sagemaker_inference import decoder
+
+    rows = decoder.decode(body, content_type)
+    rows = rows.reshape(1, -1) if rows.ndim == 1 else rows
+    return rows.astype("float32") if content_type in (JSON, CSV) else rows
 
 
 def _predict(data: Any, model: Any) -> Any:
@@ -35,4 +44,5 @@ FRAMEWORK = Framework(
         answer=flask_toolkit.answer,
         installs_package=True,
     ),
+    multi_model=multi_model_server.rules(_input_of_many_models, _predict, "sklearn.base"),
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kfp_sagemaker.local.frameworks.images import flask_toolkit
+from kfp_sagemaker.local.frameworks.images import flask_toolkit, multi_model_server
 from kfp_sagemaker.local.frameworks.images.framework import (
     CSV,
     Framework,
@@ -46,4 +46,5 @@ FRAMEWORK = Framework(
         answer=flask_toolkit.answer,
         installs_package=True,
     ),
+    multi_model=multi_model_server.rules(decode, _predict, "xgboost"),
 )
