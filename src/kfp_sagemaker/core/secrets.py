@@ -113,6 +113,17 @@ def masked(text: str) -> str:
     return _in_text(text, _hide)
 
 
+def start_of_secret(text: str) -> int:
+    """Where the text ends in the start of a known secret, which more text may complete. Else its length."""
+    earliest = len(text)
+    for secret in (*_known, *_known_words):
+        place = text.find(secret[0], max(len(text) - len(secret) + 1, 0), earliest)
+        while place >= 0 and not secret.startswith(text[place:]):
+            place = text.find(secret[0], place + 1, earliest)
+        earliest = place if place >= 0 else earliest
+    return earliest
+
+
 def _hide(_secret: str, _name: str) -> str:
     return HIDDEN
 

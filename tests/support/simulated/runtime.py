@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from kfp_sagemaker.aws.resources.components import NAME, STATUS, base_of, copy_counts
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
 from support.simulated.replies import error
 
@@ -35,12 +36,33 @@ class Runtime:
             raise error("ValidationError", f"Endpoint {request['EndpointName']} of account not found.")
         return self.invoke_fleet(endpoint["EndpointConfigName"], request)
 
+    def _invoke_endpoint_with_response_stream(self, **request):
+        """`answer` may give the parts, as a list or a generator."""
+        reply = self._invoke_endpoint(**request)
+        return reply | {"Body": ({"PayloadPart": {"Bytes": part}} for part in reply["Body"])}
+
+    def _model_of_component(self, request):
+        """A call that finds no copy starts one, if an alarm watches the component that it names."""
+        if not (name := request.get("InferenceComponentName")):
+            raise error("ValidationError", "Inference Component Name header is required for this endpoint.")
+        if not (found := self.component(name)) or found["EndpointName"] != request["EndpointName"]:
+            raise error("ValidationError", f"Inference Component {name} of account not found.")
+        base = self.component(base_of(found) or name)
+        if copy_counts(base)[0]:
+            return base["Specification"]["ModelName"]
+        watched = [{"Name": "InferenceComponentName", "Value": name}]
+        if base[STATUS] == "InService" and any(
+            each["Dimensions"] == watched for each in self.alarms.values()
+        ):
+            self.set_copies(base[NAME], 1)
+        raise error("ValidationError", "Inference Component has no capacity to process this request.")
+
     def invoke_fleet(self, config_name, request):
         """Sends a request to the instances of one config, which may be a canary's."""
         config = self.hosted(ENDPOINT_CONFIG)[config_name]
         variants = {each["VariantName"]: each for each in config["ProductionVariants"]}
         variant = variants[request.get("TargetVariant", next(iter(variants)))]
-        model = self.hosted(MODEL)[variant["ModelName"]]
+        model = self.hosted(MODEL)[variant.get("ModelName") or self._model_of_component(request)]
         reply = self.answer(model, request)
         dimensions = {"EndpointName": request["EndpointName"], "VariantName": variant["VariantName"]}
         dimensions["EndpointConfigName"] = config_name
@@ -51,7 +73,7 @@ class Runtime:
             raise error("ModelError", text, 424)
         if capture := config.get("DataCaptureConfig"):
             self._capture(capture["DestinationS3Uri"], variant["VariantName"], request, reply)
-        return {"Body": io.BytesIO(reply), "ContentType": "text/csv"}
+        return {"Body": io.BytesIO(reply) if isinstance(reply, bytes) else reply, "ContentType": "text/csv"}
 
     def _capture(self, destination, variant, request, reply):
         def side(content_type, body):
