@@ -6,7 +6,8 @@ import itertools
 import pytest
 
 from kfp_sagemaker.aws import framework_images
-from kfp_sagemaker.aws.image_tables import usual_image
+from kfp_sagemaker.aws.image_tables import LANGUAGE_FRAMEWORKS, language_image, usual_image
+from kfp_sagemaker.aws.language_images import engine_of
 
 INSTANCES = ["ml.m5.large", "ml.g4dn.xlarge", "ml.c7g.large", "ml.p4d.24xlarge", "ml.inf2.xlarge"]
 REGIONS = ["us-east-1", "cn-north-1", "us-gov-west-1", "us-iso-east-1"]
@@ -36,3 +37,15 @@ def test_every_answer_is_the_sdks(name, monkeypatch):
                 assert ours == framework_images.find_image(name, version, python, *place, scope)
                 answered += 1
     assert answered > 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LANGUAGE_FRAMEWORKS)
+def test_every_language_image_is_the_sdks_and_is_known_again(name):
+    sdk = framework_images._image_uris()
+    tables = sdk.config_for_framework(name)
+    table = tables.get("inference", tables)
+    for version in [*table["versions"], *table["version_aliases"]]:
+        ours = language_image(name, version, "", "us-east-1")
+        assert ours == sdk.retrieve(name, "us-east-1", version, None, "ml.g5.xlarge", image_scope="inference")
+        assert engine_of(ours)

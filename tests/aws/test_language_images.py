@@ -77,3 +77,10 @@ def test_a_crash_is_told_from_an_ordinary_line():
     assert not is_crash("ERROR Error in chat completion stream generator.")
     assert "adapters=false" in crash_remedy("ValueError: BertModel does not support LoRA yet.")
     assert not crash_remedy("ValueError: something else")
+
+
+def test_lmi_is_still_known_once_a_release_has_put_a_digest_for_its_tag():
+    pinned = {"Image": f"{AWS}/djl-inference@sha256:{'0' * 64}"}
+    assert LanguageServer.of(pinned) is None
+    server = LanguageServer.of(pinned | {"Environment": {"OPTION_ENABLE_LORA": "false"}})
+    assert (server.engine, server.ami) == (Engine.LMI, CUDA_13_AMI)

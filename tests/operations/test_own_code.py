@@ -184,12 +184,6 @@ def test_a_large_model_goes_in_parts_under_its_key(cloud, repacked, monkeypatch)
     assert objects_in(cut) == 1
 
 
-def test_an_uncompressed_model_is_copied_within_s3(cloud, repacked):
-    folder = cloud.upload({"model/weights": "w", "model/code/old.py": ""})
-    files = cloud.files(repacked(f"{folder}/model/").rstrip("/"))
-    assert {"weights", "code/top.py"} <= set(files) and "code/old.py" not in files
-
-
 def test_code_from_s3_may_be_all_that_a_model_has(cloud, repacked):
     source = cloud.upload({"c.tar.gz": archive({"./top.py": "x"})}) + "/c.tar.gz"
     uri = repacked("", source_dir=source, staging_path=f"s3://{BUCKET}/staged")

@@ -8,7 +8,7 @@ import re
 import sys
 from typing import Any
 
-from kfp_sagemaker.aws.image_tables import newest_pytorch, usual_image
+from kfp_sagemaker.aws.image_tables import LANGUAGE_FRAMEWORKS, language_image, newest_pytorch, usual_image
 from kfp_sagemaker.core.errors import InputError
 
 _BUILT_IN = {
@@ -23,7 +23,8 @@ _ALIASES = {
     "sequencetosequence": "seq2seq",
     "seq2seqmodeling": "seq2seq",
 } | {name.replace("-", ""): name for name in _BUILT_IN}
-_FRAMEWORK_ALIASES = {"scikit-learn": "sklearn", "torch": "pytorch"}
+_FRAMEWORK_ALIASES = {"scikit-learn": "sklearn", "torch": "pytorch", "lmi": "djl-lmi"}
+_A_GPU_TYPE = "ml.g5.xlarge"
 
 
 def built_in_name(algorithm_name: str) -> str:
@@ -52,9 +53,17 @@ def find_image(name: str, version: str, python: str, instance_type: str, region:
     """The image of a framework or a built-in algorithm. `scope` is training or inference."""
     name = _FRAMEWORK_ALIASES.get(name.lower(), name.lower())
     message = "the SageMaker SDK knows no such framework. Try pytorch, tensorflow, sklearn or xgboost."
+    if scope == "inference":
+        message += " For a language model, try vllm or lmi."
     if not re.fullmatch(r"[a-z0-9_-]{1,100}", name):
         raise InputError(message)  # The SDK makes a path of it.
-    if image := usual_image(name, version, python, instance_type, region, scope):
+    if name.replace("_", "-") in LANGUAGE_FRAMEWORKS:
+        name, instance_type = name.replace("_", "-"), _A_GPU_TYPE
+        if scope != "inference":
+            raise InputError(f"{name} only serves models. To train or score one, try huggingface or pytorch.")
+        if image := language_image(name, version, python, region):
+            return image
+    elif image := usual_image(name, version, python, instance_type, region, scope):
         return image
     options = {"version": version or None, "py_version": python or None, "instance_type": instance_type}
     # The SDK prints to standard output, which belongs to the step's outputs.

@@ -117,9 +117,10 @@ def inference_ami(image: str) -> str:
 
     On too old a driver the container does not start, and leaves no log.
     """
-    tag, is_vllm = _tag_of(image), engine_of(image) is Engine.VLLM
-    if not (cuda := _CUDA_IN_TAG.search(tag)):
-        return CUDA_13_AMI if is_vllm else ""  # A newer driver also runs an older CUDA.
+    is_vllm = engine_of(image) is Engine.VLLM
+    if not (cuda := _CUDA_IN_TAG.search(_tag_of(image))):
+        # A newer driver also runs an older CUDA.
+        return CUDA_13_AMI if is_vllm or _engine_behind_digest(image) else ""
     if int(cuda[1]) >= 13:
         return CUDA_13_AMI
     # LMI brings libraries that let CUDA 12 run on the default driver.
@@ -134,6 +135,12 @@ def is_crash(line: str) -> bool:
 def crash_remedy(log: str) -> str:
     """What to do about a well-known cause in the log of a crash, or ""."""
     return next((remedy for words, remedy in _REMEDIES if re.search(words, log)), "")
+
+
+def _engine_behind_digest(image: str) -> Engine | None:
+    """The engine that an image may hold, if a digest stands in place of its tag, as after `release`."""
+    repositories = {"vllm": Engine.VLLM, "djl-inference": Engine.LMI}
+    return repositories.get(ScriptImage(image).repository) if "@" in image and not _tag_of(image) else None
 
 
 def _tag_of(image: str) -> str:
@@ -157,10 +164,15 @@ class LanguageServer:
         if not isinstance(container, Mapping):
             return None
         image = container.get("Image") or (container.get("DeployedImage") or {}).get("SpecifiedImage")
-        if not isinstance(image, str) or not (engine := engine_of(image)):
+        if not isinstance(image, str):
             return None
-        variables = container.get("Environment")
-        return cls(engine, image, variables if isinstance(variables, Mapping) else {})
+        variables = given if isinstance(given := container.get("Environment"), Mapping) else {}
+        if engine := engine_of(image):
+            return cls(engine, image, variables)
+        # `model` always sets this switch, one way or the other.
+        if (engine := _engine_behind_digest(image)) and VARIABLES[engine].adapter_switches[0] in variables:
+            return cls(engine, image, variables)
+        return None
 
     @classmethod
     def of_model(cls, model: Mapping[str, Any]) -> Self | None:

@@ -6,26 +6,33 @@ from dataclasses import dataclass
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import MODEL
+from kfp_sagemaker.aws.resources.model_files import files_of
 from kfp_sagemaker.aws.resources.resource import Resource
 from kfp_sagemaker.aws.resources.served_models import tagged_model
 from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import option
+from kfp_sagemaker.operations.serving.code_delivery import Delivery
 from kfp_sagemaker.operations.serving.container import (
     VERSION_IS_LIVE,
     ContainerInputs,
+    PlannedContainer,
     check_archives,
-    plan_repacking,
+    fit_to_image,
+    plan_container,
     put_container,
 )
 from kfp_sagemaker.operations.serving.container_checks import (
     check_downloads,
+    check_language_server,
     check_serving_script,
     containers_of,
     install_without_index,
 )
+from kfp_sagemaker.operations.serving.engine_settings import ENGINE_SETTINGS, changed_from_default
 from kfp_sagemaker.operations.serving.model_rights import container_rights, version_arns
-from kfp_sagemaker.operations.serving.repacking import Repacking
+from kfp_sagemaker.operations.serving.multi_model import check_multi_model
+from kfp_sagemaker.operations.serving.weight_checks import check_weights
 from kfp_sagemaker.step import examples
 from kfp_sagemaker.step.creation import finish, put_vpc, refuse_unused
 from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
@@ -36,6 +43,7 @@ from kfp_sagemaker.step.rights import execution_role
 from kfp_sagemaker.step.rights.grants import Grant, Grants
 from kfp_sagemaker.step.rights.shared import name_pattern, pass_role
 from kfp_sagemaker.step.rights.view import StepView
+from kfp_sagemaker.step.script import Script, read_script
 
 log = logging.getLogger(__name__)
 _WAYS = ("image", "framework", "model_package", "secondary_containers")
@@ -59,6 +67,11 @@ class _ModelInputs(ContainerInputs, VpcInputs, CreateInputs):
     )
     model_name: str = option(
         "", "The model's name; a model of this name and request is adopted. Blank generates one."
+    )
+    multi_model: bool = option(
+        False,
+        "`model_artifact_url` is a folder of .tar.gz files. `invoke` names one of them as `target_model`.",
+        group=Group.PROGRAM,
     )
     container_host_name: str = option("", "The container's name in logs and metrics.", group=Group.PROGRAM)
     model_package: str = option(
@@ -87,55 +100,92 @@ class _ModelOutputs(Outputs):
 class _PlannedModel:
     create: Call
     generated_name: bool
-    repacking: Repacking | None
+    container: PlannedContainer
 
 
 def plan_model(inputs: _ModelInputs, planner: Planner) -> Plan[_PlannedModel]:
     draft = RequestDraft(planner, MODEL.create)
     draft.take(inputs)
     put_vpc(draft, "VpcConfig", inputs.vpc_security_group_ids, inputs.vpc_subnets)
-    repacking = plan_repacking(inputs, planner)
-    for name in ("model_package", "secondary_containers"):
-        if repacking and getattr(inputs, name):
-            planner.refuse(f"{name} brings its own code. Give one of the two.", "entry_point", name)
-    if inputs.secondary_containers:
-        draft.put("Containers", inputs.secondary_containers, "secondary_containers")
-        refuse_unused(inputs, planner, "secondary_containers", *_ONE_CONTAINER)
-    else:
-        draft.put("PrimaryContainer.ContainerHostname", inputs.container_host_name, "container_host_name")
-        if inputs.model_package:
-            draft.put("PrimaryContainer.Environment", inputs.environment, "environment")
-            draft.put("PrimaryContainer.ModelPackageName", inputs.model_package, "model_package")
-            refuse_unused(inputs, planner, "model_package", "image", "framework", "model_artifact_url")
-        else:
-            if not (inputs.image or inputs.framework or inputs.request_overrides.keys() & _CONTAINER_FIELDS):
-                planner.refuse("give an image, a framework, a model_package or secondary_containers.", *_WAYS)
-            put_container(inputs, repacking, draft, "PrimaryContainer", *_WAYS)
+    script = read_script(inputs.entry_point, inputs.source_dir, planner)
+    container = _put_containers(inputs, script, draft)
     generated = finish(inputs, draft, MODEL, "model_name")
     draft.request = tagged_model(draft.request, "model", inputs.run_key)
-    if repacking:
+    primary = draft.request.get("PrimaryContainer")
+    added = fit_to_image(container, primary, inputs.request_overrides)
+    check_language_server(primary, planner)
+    if added and not generated:
+        _keep_variables_of_existing_model(draft, added)
+    if container.is_multi_model and isinstance(primary, dict):
+        check_multi_model(primary, planner)
+    if container.repacking:
         draft.live_fields["PrimaryContainer"] = VERSION_IS_LIVE
-    script = repacking.script if repacking else None
     check_serving_script(containers_of(draft.request), script, planner)
     if draft.request.get("EnableNetworkIsolation"):
         install_without_index(containers_of(draft.request))
-    planned = _PlannedModel(draft.checked(), generated, repacking)
+    planned = _PlannedModel(draft.checked(), generated, container)
     check_downloads(planned.create.request, script, planner)
     return Plan(planned, {"model_name": draft.request[MODEL.name_field]})
 
 
+def _put_containers(inputs: _ModelInputs, script: Script | None, draft: RequestDraft) -> PlannedContainer:
+    planner = draft.planner
+    for name in ("model_package", "secondary_containers"):
+        if getattr(inputs, name):
+            if script:
+                planner.refuse(f"{name} brings its own code. Give one of the two.", "entry_point", name)
+            for setting in changed_from_default(inputs, "multi_model", *ENGINE_SETTINGS):
+                planner.refuse(f"{name} brings its own container. Give one of the two.", setting, name)
+    if inputs.secondary_containers:
+        draft.put("Containers", inputs.secondary_containers, "secondary_containers")
+        refuse_unused(inputs, planner, "secondary_containers", *_ONE_CONTAINER)
+        return PlannedContainer()
+    draft.put("PrimaryContainer.ContainerHostname", inputs.container_host_name, "container_host_name")
+    if inputs.model_package:
+        draft.put("PrimaryContainer.Environment", inputs.environment, "environment")
+        draft.put("PrimaryContainer.ModelPackageName", inputs.model_package, "model_package")
+        refuse_unused(inputs, planner, "model_package", "image", "framework", "model_artifact_url")
+        return PlannedContainer()
+    if not (inputs.image or inputs.framework or inputs.request_overrides.keys() & _CONTAINER_FIELDS):
+        planner.refuse("give an image, a framework, a model_package or secondary_containers.", *_WAYS)
+    if inputs.multi_model and inputs.model_compression == "None":
+        message = "with multi_model, each model must be a .tar.gz. Pack them, and leave this out."
+        planner.refuse(message, "model_compression", "multi_model")
+    container = plan_container(inputs, script, planner, *_WAYS, is_multi_model=inputs.multi_model)
+    put_container(inputs, container, draft, "PrimaryContainer")
+    return container
+
+
+def _keep_variables_of_existing_model(draft: RequestDraft, added: list[str]) -> None:
+    """A model of a given name is adopted only for the same request, which our additions must not spoil."""
+    name, container = draft.request[MODEL.name_field], draft.request["PrimaryContainer"]
+    draft.planner.secrets.request_to_send(draft.request)  # So that the reply has our references too.
+    found = draft.planner.existing(MODEL, name) if isinstance(name, str) and name else None
+    variables = {key: value for key, value in container["Environment"].items() if key not in added}
+    if found and found.get("PrimaryContainer", {}).get("Environment", {}) == variables:
+        container["Environment"] = variables
+        draft.planner.notes.append(
+            f"The model {name} exists, and lacks {', '.join(added)}. Choose another name to get those."
+        )
+
+
 def create_model(planned: _PlannedModel, aws: Aws) -> _ModelOutputs:
-    model = Resource(aws, MODEL, planned.create.request, ours=planned.generated_name)
-    if repacking := planned.repacking:
+    request = planned.create.request
+    model = Resource(aws, MODEL, request, ours=planned.generated_name)
+    primary, is_isolated = request.get("PrimaryContainer", {}), bool(request.get("EnableNetworkIsolation"))
+    repacking = planned.container.repacking
+    check_weights(aws, repacking.model if repacking else files_of(primary), primary, is_isolated=is_isolated)
+    if repacking:
         uri = repacking.current_uri(aws)
-        container = repacking.located(model.request.get("PrimaryContainer"), uri)
-        model.request = planned.create.filled(PrimaryContainer=container)
+        model.request = planned.create.filled(PrimaryContainer=repacking.located(primary or None, uri))
         if found := model.find():
             model.adopt(found)  # A name that is taken is refused before the copy is made.
         repacking.ensure(aws, uri)
     check_archives(aws, [model.request.get("PrimaryContainer", {})], "model_artifact_url")
     check_archives(aws, model.request.get("Containers", []), "secondary_containers")
     log.info("%s the %s.", "Created" if model.ensure() else "Adopted", model)
+    if repacking and repacking.delivery is Delivery.IN_EACH_ARCHIVE:
+        log.info("It serves the copies. For an archive that you add later, run this step again.")
     return _ModelOutputs(model_name=model.name)
 
 

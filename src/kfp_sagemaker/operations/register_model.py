@@ -28,12 +28,13 @@ from kfp_sagemaker.metrics.stored import statistics_file
 from kfp_sagemaker.operations.serving.container import (
     VERSION_IS_LIVE,
     ContainerInputs,
-    artifact_uri,
     check_archives,
-    plan_repacking,
+    fit_to_image,
+    plan_container,
     put_container,
 )
 from kfp_sagemaker.operations.serving.container_checks import (
+    check_language_server,
     check_serving_script,
     containers_of,
     install_without_index,
@@ -45,8 +46,10 @@ from kfp_sagemaker.operations.serving.model_rights import (
     versions_of_group,
 )
 from kfp_sagemaker.operations.serving.repacking import Repacking
+from kfp_sagemaker.operations.serving.weight_checks import check_weights
 from kfp_sagemaker.step import examples
 from kfp_sagemaker.step.creation import tag_list
+from kfp_sagemaker.step.defaults_format import value_at
 from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
 from kfp_sagemaker.step.draft import RequestDraft
 from kfp_sagemaker.step.executor_input import is_in_pod
@@ -62,7 +65,7 @@ from kfp_sagemaker.step.plan import Plan, Planner
 from kfp_sagemaker.step.rights import execution_role
 from kfp_sagemaker.step.rights.grants import Grant, Grants
 from kfp_sagemaker.step.rights.view import StepView
-from kfp_sagemaker.step.script import Script
+from kfp_sagemaker.step.script import Script, read_script
 from kfp_sagemaker.step.short_forms import split_commas, without_blanks
 
 log = logging.getLogger(__name__)
@@ -121,33 +124,34 @@ class _Registration:
 
 
 def plan_registration(inputs: _RegisterInputs, planner: Planner) -> Plan[_Registration]:
-    draft, repacking = RequestDraft(planner, MODEL_VERSION.create), plan_repacking(inputs, planner)
+    draft = RequestDraft(planner, MODEL_VERSION.create)
+    script = read_script(inputs.entry_point, inputs.source_dir, planner)
     draft.take(inputs)
     if not (inputs.image or inputs.framework or _SERVING in inputs.request_overrides):
         planner.refuse("give an image or a framework.", "image", "framework")
-    put_container(inputs, repacking, draft, f"{_SERVING}.Containers.0", "image")
+    container = plan_container(inputs, script, planner, "image")
+    put_container(inputs, container, draft, f"{_SERVING}.Containers.0")
     draft.put(f"{_SERVING}.SupportedContentTypes", split_commas(inputs.content_types), "content_types")
     draft.put(f"{_SERVING}.SupportedResponseMIMETypes", split_commas(inputs.response_types), "response_types")
     statistics = _put_metrics(inputs, draft)
-    draft.put(
-        METADATA,
-        inputs.metadata | _origin(inputs, repacking.script if repacking else None, planner),
-        "metadata",
-    )
+    draft.put(METADATA, inputs.metadata | _origin(inputs, script, planner), "metadata")
     draft.complete(inputs.request_overrides)
     if isinstance(metadata := draft.request.setdefault(METADATA, {}), dict):
         metadata[STEP_KEY] = generated_name("step", 63, inputs.keys, draft.request)
         if inputs.run_key:
             draft.request = registry.with_step_mark(draft.request)
+    first = _first_container(draft.request)
+    fit_to_image(container, first, inputs.request_overrides)
+    check_language_server(first, planner, is_version=True)
     containers = containers_of(draft.request.get(_SERVING))
-    check_serving_script(containers, repacking.script if repacking else None, planner)
+    check_serving_script(containers, script, planner)
     install_without_index(containers)  # A model of this version is isolated unless it says otherwise.
     if "Tags" in draft.request or MODEL_VERSION.name_field in draft.request:
         planner.refuse("a version has neither tags nor a name. Take them out.", "request_overrides")
     if is_in_pod() and not inputs.run_key and not inputs.dry_run:
         planner.warn("this step has none, so a retry would register a second version.", "run_key")
     draft.live_fields = {MODEL_VERSION.token_field: "is made from the step's key in the metadata"}
-    if repacking:
+    if container.repacking:
         draft.live_fields[_SERVING] = VERSION_IS_LIVE
     elif JOB_KEY in metadata:
         draft.live_fields[METADATA] = "gets the hash of the training job's code, if it had any"
@@ -156,13 +160,19 @@ def plan_registration(inputs: _RegisterInputs, planner: Planner) -> Plan[_Regist
         _Registration(
             _group(inputs, planner),
             version,
-            repacking,
+            container.repacking,
             statistics,
-            artifact_uri(inputs),
+            container.model,
             inputs.output_encryption_key,
             may_be_a_retry=bool(inputs.run_key),
         )
     )
+
+
+def _first_container(request: Map) -> Any:
+    """The one that the step drafts, or None. Overrides may have left anything in its place."""
+    containers = value_at(request, f"{_SERVING}.Containers")
+    return containers[0] if isinstance(containers, list) and containers else None
 
 
 def _group(inputs: _RegisterInputs, planner: Planner) -> Call | None:
@@ -202,7 +212,7 @@ def _number(value: Any) -> float:
 def _origin(inputs: _RegisterInputs, script: Script | None, planner: Planner) -> dict[str, str]:
     for key in (key for key in inputs.metadata if key.startswith(OUR_TAGS)):
         planner.refuse(f"{quoted(key)} is a key that the step writes itself. Choose another.", "metadata")
-    job = _JOB_IN_URI.search(artifact_uri(inputs))
+    job = _JOB_IN_URI.search(inputs.model_artifact_url)
     origin = {JOB_KEY: inputs.training_job or (job[1] if job else ""), RUN_KEY: tag_value(inputs.run_key)}
     if script and script.archive:
         origin[CODE_KEY] = hashlib.sha256(script.archive).hexdigest()[:16]
@@ -243,7 +253,9 @@ def register_model(planned: _Registration, aws: Aws) -> _RegisterOutputs:
 def _with_its_files(planned: _Registration, aws: Aws) -> Map:
     """Writes what the version points to, and returns its request."""
     request, live = planned.version.request, dict[str, Any]()
-    if repacking := planned.repacking:
+    first, repacking = _first_container(request) or {}, planned.repacking
+    check_weights(aws, repacking.model if repacking else files_of(first), first, is_isolated=False)
+    if repacking:
         repacking.ensure(aws, uri := repacking.current_uri(aws))
         live[_SERVING] = repacking.located(request.get(_SERVING), uri)
     else:
@@ -282,9 +294,7 @@ def _require_models(aws: Aws, containers: list[Map]) -> None:
         except AwsError:
             continue  # Only the model's role has to be able to read it.
         if not exists:
-            raise InputError(
-                f"model_artifact_url: {uri} does not exist. Check it, and end a folder's URI with a slash."
-            )
+            raise InputError(f"model_artifact_url: {uri} does not exist. Check the bucket and the path.")
 
 
 def _rights(step: StepView) -> Grants:

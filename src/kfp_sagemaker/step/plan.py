@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Generic, TypeVar
 
 from kfp_sagemaker.aws.client.calls import Call
-from kfp_sagemaker.aws.client.s3 import read_stream
+from kfp_sagemaker.aws.client.s3 import head, read_stream
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import ResourceKind
 from kfp_sagemaker.aws.resources.resource import Description, find
-from kfp_sagemaker.core.errors import ServiceError
+from kfp_sagemaker.core.errors import Error, ServiceError
 from kfp_sagemaker.core.input_traits import Role
 from kfp_sagemaker.core.inputs import Inputs
 from kfp_sagemaker.core.problems import Problem, Problems
@@ -88,6 +88,12 @@ class Planner(Problems):
     def peek(self, uri: str, read: Callable[[dict[str, Any]], T]) -> T | None:
         """Reads an S3 object with `read`. Returns None if it is missing, or the step is not online."""
         return read_stream(self._aws, uri, read) if self.online else None
+
+    def is_object(self, uri: str) -> bool | None:
+        """Whether S3 has an object at this URI. None if the step is not online, or may not look."""
+        with suppress(Error):
+            return head(self._aws, uri) is not None if self.online else None
+        return None
 
     def existing(self, kind: ResourceKind, name: str) -> Description | None:
         """The resource of this name, if the step is online and can describe one."""

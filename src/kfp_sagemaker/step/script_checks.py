@@ -34,6 +34,13 @@ def check_requirements(
         )
 
 
+def requirements_to_download(files: Script, environment: Mapping[str, Any], image: str) -> list[str]:
+    """What pip would fetch for the requirements.txt among these files, apart from those that it includes."""
+    from kfp_sagemaker.aws.requirement_lines import lines_of
+
+    return _to_download(lines_of(files.texts[REQUIREMENTS]), files, environment, image)
+
+
 def _to_download(lines: list[str], script: Script, environment: Mapping[str, Any], image: str) -> list[str]:
     """What pip would fetch. It is empty if pip might need nothing, on some platform that the image may be."""
     # Imported late, since most steps have no requirements.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from kfp_sagemaker.aws.resources.resource import Description
 
+ARCHIVE_ENDINGS = (".tar.gz", ".tgz")
 # These stand in for the URI of a model that exists. A blank URI would mean that there is no model.
 NO_FILES, SEVERAL_FILES, OVERWRITTEN_FILES = "no-artifact", "several-artifacts", "overwritten-artifact"
 WHY_NO_URI = {

@@ -29,6 +29,8 @@ def billable_seconds(description: Description) -> int:
 
 
 def instance_count(resources: Description) -> int:
+    if count := resources.get("SelectedInstanceCount"):
+        return int(count)
     return sum(group.get("InstanceCount") or 1 for group in resources.get("InstanceGroups") or [resources])
 
 

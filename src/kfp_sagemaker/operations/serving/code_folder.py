@@ -26,6 +26,10 @@ class CodeFolder:
         name = posixpath.normpath(name)
         return name in self.files or (len(self.files) > 1 and f"{name}/".startswith("code/"))
 
+    def alone(self) -> "CodeFolder":
+        """The same files at the top, for where there is no model around them."""
+        return CodeFolder({name.removeprefix("code/"): file for name, file in self.files.items()})
+
     def add_to(self, tar: tarfile.TarFile) -> None:
         for name, (content, mode) in self.files.items():
             member = tarfile.TarInfo(name)
@@ -33,19 +37,19 @@ class CodeFolder:
             tar.addfile(member, io.BytesIO(content))
 
 
-def program_for(entry_point: str) -> str:
-    """The file at the top of `code/` that the image is to import."""
+def program_for(entry_point: str, is_forwarded: bool = False) -> str:
+    """The file at the top of `code/` that the image is to import. `is_forwarded` insists on the stand-in."""
     name = posixpath.normpath(entry_point)
-    return _FORWARDER if "/" in name else name
+    return _FORWARDER if is_forwarded or "/" in name else name
 
 
-def code_folder(archive: bytes, entry_point: str) -> CodeFolder:
+def code_folder(archive: bytes, entry_point: str, is_forwarded: bool = False) -> CodeFolder:
     with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
         files = dict(_file(tar, member) for member in tar if not member.isdir())
     folder, name = posixpath.split(posixpath.normpath(entry_point))
-    if folder:
-        files[f"code/{_FORWARDER}"] = _FORWARDER_TEXT.format(folder, name.removesuffix(".py")).encode(), 0o644
-    program = f"code/{program_for(entry_point)}"
+    program = f"code/{program_for(entry_point, is_forwarded)}"
+    if folder or is_forwarded:
+        files[program] = _FORWARDER_TEXT.format(folder, name.removesuffix(".py")).encode(), 0o644
     return CodeFolder({name: files[name] for name in sorted(files, key=program.__eq__)})
 
 

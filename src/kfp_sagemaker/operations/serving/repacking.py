@@ -1,4 +1,4 @@
-"""Copies a model with the user's code added, as a stream, because an isolated server cannot download any."""
+"""Writes the user's code to S3 for a server. An archive is copied with the code added, as a stream."""
 
 import gzip
 import hashlib
@@ -14,9 +14,11 @@ from botocore.exceptions import BotoCoreError
 
 from kfp_sagemaker.aws.client import s3, s3_files
 from kfp_sagemaker.aws.client.session import Aws, AwsError
+from kfp_sagemaker.aws.resources.model_files import ARCHIVE_ENDINGS
 from kfp_sagemaker.aws.resources.names import digest
 from kfp_sagemaker.aws.validation.model_archives import NO_MODEL_SAVED
 from kfp_sagemaker.core.errors import InputError, ServiceError, quoted
+from kfp_sagemaker.operations.serving.code_delivery import Delivery
 from kfp_sagemaker.operations.serving.code_folder import CodeFolder, code_folder, program_for
 from kfp_sagemaker.step.references import map_text
 from kfp_sagemaker.step.script import Script
@@ -25,56 +27,73 @@ from kfp_sagemaker.step.source_code import MAX_SOURCE_BYTES
 log = logging.getLogger(__name__)
 
 _BLOCK = 2**20
+_MOST_ARCHIVES = 1000
+_FILE_NAMES = {Delivery.IN_ARCHIVE: "model.tar.gz", Delivery.DOWNLOAD: "sourcedir.tar.gz"}
 
 
 @dataclass(frozen=True)
 class Repacking:
-    """A copy to make under `folder`.
+    """What to write under `folder`, so that the server finds the code. A folder of weights is never copied.
 
     Attributes:
         model: A .tar.gz, a folder that ends in a slash, or "" where the code is all there is.
         kms_key: Blank keeps the model's own.
+        is_forwarded: The image starts from our stand-in, even if the script is at the top of its code.
     """
 
     model: str
     script: Script
     folder: str
     kms_key: str
+    delivery: Delivery = Delivery.IN_ARCHIVE
+    is_forwarded: bool = False
+
+    @property
+    def program(self) -> str:
+        return program_for(self.script.entry_point, self.is_forwarded)
 
     def uri(self, version: str = "VERSION") -> str:
-        """Where the copy goes. `version` stands for the state of what it is made from in S3."""
+        """Where the result goes. `version` stands for the state of what it is made from in S3."""
         code = self.script.uri or hashlib.sha256(self.script.archive).hexdigest()
         name = digest([self.model, code, self.script.entry_point, self.kms_key])
-        return s3.join_uri(
-            self.folder, "repacked", f"{name}-{version}", "" if self._is_folder else "model.tar.gz"
-        )
+        return s3.join_uri(self.folder, "repacked", f"{name}-{version}", _FILE_NAMES.get(self.delivery, ""))
 
     def current_uri(self, aws: Aws) -> str:
-        """The copy's URI for what S3 holds now. An overwritten model gets another, so none changes."""
+        """The result's URI for what S3 holds now. An overwritten model gets another, so none changes."""
         code = self._described(aws, "source_dir", self.script.uri)["ETag"] if self.script.uri else ""
-        return self.uri(digest([code, {name: item["ETag"] for name, item in self._objects(aws).items()}]))
+        # Archives may come and go under a server that downloads its script.
+        objects = {} if self.delivery is Delivery.DOWNLOAD else self._objects(aws)
+        state: list[Any] = [code, {name: item["ETag"] for name, item in objects.items()}]
+        if self.delivery is not Delivery.IN_ARCHIVE or self.is_forwarded:
+            state += [self.delivery.name, self.is_forwarded]
+        return self.uri(digest(state))
 
     def located(self, containers: Any, uri: str) -> Any:
-        """A request's containers, with the copy's real URI."""
+        """A request's containers, with the result's real URI."""
         return map_text(containers, lambda text: uri if text == self.uri() else text)
 
     def ensure(self, aws: Aws, uri: str) -> None:
-        """Makes the copy, unless an earlier attempt or run has."""
-        written_last = f"{uri}code/{program_for(self.script.entry_point)}" if self._is_folder else uri
-        if s3.is_known_to_exist(aws, written_last):
-            log.info("The model with this code is already in %s", uri)
+        """Writes the result, unless an earlier attempt or run has."""
+        if self.delivery is Delivery.IN_EACH_ARCHIVE:
+            names = list(self._objects(aws))
+        else:
+            names = [self.program if self.delivery is Delivery.BESIDE_FOLDER else ""]
+        if s3.is_known_to_exist(aws, uri + names[-1]):  # It is written last.
+            log.info("The code for this model is already in %s", uri)
             return
-        log.info("Adding the code to a copy of the model, in %s", uri)
+        log.info("Writing the code %s, in %s", self.delivery, uri)
         archive = self.script.archive or s3.read_object(aws, self.script.uri, MAX_SOURCE_BYTES)
-        code = code_folder(archive, self.script.entry_point)
+        code = code_folder(archive, self.script.entry_point, self.is_forwarded)
         try:
             options = s3.encryption(self.kms_key or self._own_key(aws))
-            if self._is_folder:
-                self._copy_folder(aws, uri, code, options)
-            elif not self.model:
-                self._write_archive(aws, uri, code, options, None)
-            elif not s3.read_stream(aws, self.model, partial(self._write_archive, aws, uri, code, options)):
-                raise ServiceError(f"{self.model} was deleted meanwhile.")
+            if self.delivery is Delivery.BESIDE_FOLDER:
+                for name, (content, _) in code.alone().files.items():
+                    s3.write_object(aws, uri + name, content, **options)
+            elif self.delivery is Delivery.DOWNLOAD:
+                _write_archive(aws, "", uri, code.alone(), options, None)
+            else:
+                for name in names:
+                    _copy_archive(aws, self.model + name, uri + name, code, options)
         except AwsError as error:
             if error.denied or error.code == "NoSuchBucket":
                 raise InputError(
@@ -82,19 +101,25 @@ class Repacking:
                 ) from None
             raise
 
-    @property
-    def _is_folder(self) -> bool:
-        return self.model.endswith("/")
-
     def _objects(self, aws: Aws) -> dict[str, dict[str, Any]]:
-        """The model's objects, by their paths within it."""
-        if not self._is_folder:
+        """The model's objects, by their paths within it. Of several models, only the archives."""
+        if not self.model.endswith("/"):
             return {"": self._described(aws, "model_artifact_url", self.model)} if self.model else {}
-        if not (objects := s3_files.objects_under(aws, self.model)):
+        objects = s3_files.objects_under(aws, self.model)
+        objects = {name: item for name, item in objects.items() if name and not name.endswith("/")}
+        if self.delivery is Delivery.IN_EACH_ARCHIVE:
+            objects = {name: item for name, item in objects.items() if name.endswith(ARCHIVE_ENDINGS)}
+            if len(objects) > _MOST_ARCHIVES:
+                raise InputError(
+                    f"entry_point: this image needs the code in each of the {len(objects):,} archives, and "
+                    f"the step copies {_MOST_ARCHIVES:,} at most. Save it there yourself, as "
+                    "code/inference.py, and leave out entry_point."
+                )
+        if not objects and self.delivery is not Delivery.DOWNLOAD:
             raise InputError(
                 f"model_artifact_url: {self.model} holds nothing. Check the bucket and the path."
             )
-        return {name: item for name, item in objects.items() if name and not name.endswith("/")}
+        return objects
 
     def _described(self, aws: Aws, name: str, uri: str) -> dict[str, Any]:
         try:
@@ -106,48 +131,48 @@ class Repacking:
                 f"{name}: {error} To add the code, this step needs s3:GetObject on {uri}."
             ) from None
         if not found:
-            raise InputError(f"{name}: {uri} does not exist. Check it, and end a folder's URI with a slash.")
+            raise InputError(f"{name}: {uri} does not exist. Check the bucket and the path.")
         return found
 
     def _own_key(self, aws: Aws) -> str:
         heads = (s3.head(aws, self.model + name) or {} for name in self._objects(aws))
         return str(next(heads, {}).get("SSEKMSKeyId", ""))
 
-    def _write_archive(
-        self, aws: Aws, uri: str, code: CodeFolder, options: dict[str, Any], reply: dict[str, Any] | None
-    ) -> bool:
-        with (
-            s3_files.writing(aws, uri, options) as target,
-            # Weights hardly compress, so the fastest level loses little.
-            gzip.GzipFile("", "wb", 1, target, mtime=0) as zipped,
-            tarfile.TarFile(fileobj=zipped, mode="w", copybufsize=_BLOCK) as tar,
-        ):
-            files = 0
-            try:
-                for member, content in _members(reply["Body"]) if reply else ():
-                    files += member.isfile()
-                    if not code.replaces(member.name):
-                        tar.addfile(member, content)
-                        _forget_members(tar)
-            except BotoCoreError:
-                raise  # A cut, after which the download starts over.
-            except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-                raise InputError(
-                    f"model_artifact_url: {self.model} is not a whole .tar.gz: {error}. "
-                    "Pack it with `tar czf`, or give a folder's URI with a slash at its end."
-                ) from None
-            code.add_to(tar)
-        if reply and not files:
-            log.warning("model_artifact_url %s: %s", quoted(self.model), NO_MODEL_SAVED)
-        return True
 
-    def _copy_folder(self, aws: Aws, uri: str, code: CodeFolder, options: dict[str, Any]) -> None:
-        present = s3_files.objects_under(aws, uri)
-        for name, item in self._objects(aws).items():
-            if name not in present and not code.replaces(name):
-                s3_files.copy(aws, self.model + name, item["Size"], uri + name, options)
-        for name, (content, _) in code.files.items():
-            s3.write_object(aws, uri + name, content, **options)
+def _copy_archive(aws: Aws, model: str, uri: str, code: CodeFolder, options: dict[str, Any]) -> None:
+    if not model:
+        _write_archive(aws, model, uri, code, options, None)
+    elif not s3.read_stream(aws, model, partial(_write_archive, aws, model, uri, code, options)):
+        raise ServiceError(f"{model} was deleted meanwhile.")
+
+
+def _write_archive(
+    aws: Aws, model: str, uri: str, code: CodeFolder, options: dict[str, Any], reply: dict[str, Any] | None
+) -> bool:
+    with (
+        s3_files.writing(aws, uri, options) as target,
+        # Weights hardly compress, so the fastest level loses little.
+        gzip.GzipFile("", "wb", 1, target, mtime=0) as zipped,
+        tarfile.TarFile(fileobj=zipped, mode="w", copybufsize=_BLOCK) as tar,
+    ):
+        files = 0
+        try:
+            for member, content in _members(reply["Body"]) if reply else ():
+                files += member.isfile()
+                if not code.replaces(member.name):
+                    tar.addfile(member, content)
+                    _forget_members(tar)
+        except BotoCoreError:
+            raise  # A cut, after which the download starts over.
+        except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
+            raise InputError(
+                f"model_artifact_url: {model} is not a whole .tar.gz: {error}. "
+                "Pack it with `tar czf`, or give a folder's URI with a slash at its end."
+            ) from None
+        code.add_to(tar)
+    if reply and not files:
+        log.warning("model_artifact_url %s: %s", quoted(model), NO_MODEL_SAVED)
+    return True
 
 
 def _members(stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
