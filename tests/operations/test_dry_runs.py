@@ -90,6 +90,7 @@ def test_what_is_sent_is_what_the_dry_run_showed(name, inputs):
     skip_without_image_tables(inputs)
     world = hosting_world()
     world.behave = lambda _: FINE
+    world.objects["data", "model/weights"] = b"w"
     call = world.connect().call
     for model in "ab":
         call("sagemaker", "CreateModel", ModelName=model)

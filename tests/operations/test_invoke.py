@@ -12,15 +12,12 @@ from urllib3.exceptions import ProtocolError
 
 from kfp_sagemaker.aws.client.api_models import service_model
 from kfp_sagemaker.aws.client.event_streams import BrokenStreamError, payload_parts
-from kfp_sagemaker.aws.resources.components import Component
-from kfp_sagemaker.aws.resources.copy_scaling import CopyScaler
-from kfp_sagemaker.aws.resources.scaling_rules import Scaling
 from kfp_sagemaker.core.errors import InputError, ServiceError
-from support.components import add_raw_adapter, add_raw_base, raw_endpoint_world
 from support.endpoints import hosting_world
 from support.language_streams import CHAT, as_events, as_lines, chat_chunks
 from support.simulated.replies import error
 from support.simulated.world import on_first
+from support.sleeping import sleeping_world
 from support.steps import run
 
 TOKENS = ['Say "ca', 'fé"', " twice"]
@@ -178,18 +175,6 @@ def test_a_broken_wire_is_one_error(wire, message):
     with pytest.raises(BrokenStreamError, match=message):
         wire.parts()
     assert wire.is_closed
-
-
-def sleeping_world(wakes_for=None):
-    """`base` has no copy. With `wakes_for`, it has autoscaling, and alarms for these adapters too."""
-    world = raw_endpoint_world()
-    add_raw_base(world, "base")
-    add_raw_adapter(world, "poet", "base")
-    if wakes_for is not None:
-        CopyScaler(Component(world.connect(), "base"), Scaling(0, 2, 0, 5, 300, 300)).apply(wakes_for)
-    world.set_copies("base", 0)
-    world.clock.sleep(100)
-    return world
 
 
 @pytest.mark.parametrize(("name", "wakes_for"), [("base", []), ("poet", ["poet"]), ("poet", [])])

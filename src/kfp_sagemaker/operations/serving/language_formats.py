@@ -95,7 +95,7 @@ def generated_texts(reply: Any) -> list[str] | None:
         return [text for each in items for text in _strings(each["generated_text"])]
     if not (choices := [each for each in choices_in(reply) if each.keys() & {"message", "text"}]):
         return None
-    texts = []
+    texts: list[str] = []
     for choice in choices:
         message = choice.get("message", {})
         if isinstance(message, dict):
