@@ -6,6 +6,7 @@ from kfp import dsl
 from kfp_sagemaker import components
 from kfp_sagemaker.authoring.compiled.tasks import task_tree
 from kfp_sagemaker.authoring.policy import execution_policy, step_policies
+from support.chat_endpoint import chat_world
 from support.endpoints import deploy, released_world
 from support.policies import allows, rights_for
 from support.service import ROLE
@@ -36,6 +37,22 @@ def tree(**steps):
 def test_a_step_is_granted_every_call_that_it_makes(name, inputs):
     world, inputs = released_world(1, autoscaling=SCALING), inputs | {"endpoint_name": "live"}
     deploy(world, "v2", instance_type="ml.c5.large")
+    assert ungranted(world, name, inputs) == []
+
+
+def test_deleting_an_endpoint_is_granted_the_removal_of_its_components():
+    assert ungranted(chat_world(), "delete_endpoint", {"endpoint_name": "chat"}) == []
+
+
+def test_a_pipeline_of_ordinary_endpoints_may_delete_no_component():
+    named = {"endpoint_name": "live"}
+    policy = step_policies(tree(deploy=named | {"model_name": "m"}, delete_endpoint=named), {})[""]
+    arn = "arn:aws:sagemaker:us-east-1:123456789012:inference-component/base"
+    assert not allows(policy, "sagemaker:DeleteInferenceComponent", arn)
+
+
+def ungranted(world, name, inputs):
+    """Runs a step, and returns the rights that it used and its printed policy lacks."""
     aws, needed = world.connect(), set()
     attempt = aws.attempt
 
@@ -46,7 +63,8 @@ def test_a_step_is_granted_every_call_that_it_makes(name, inputs):
     aws.attempt = recording
     run(name, aws, **inputs)
     policy = step_policies(tree(**{name: inputs}), {})[""]
-    assert needed and [right for right in needed if not allows(policy, *right)] == []
+    assert needed
+    return [right for right in needed if not allows(policy, *right)]
 
 
 def test_autoscaling_may_try_the_alarm_calls_with_no_name():

@@ -211,3 +211,11 @@ MONITOR = {
 )
 def test_reports_of_other_tools(report, metrics):
     assert metrics_in(report) == metrics
+
+
+@pytest.mark.parametrize(("overrides", "image"), [(("m1", ""), "one"), (("m1", "m1"), "two")])
+def test_a_variants_own_model_counts_only_if_a_pool_serves_it(overrides, image):
+    account = Account().serving({"PrimaryContainer": ONE}, {"PrimaryContainer": TWO}, weights=(1, 0))
+    pools = [{"Priority": place, "ModelNameOverride": name} for place, name in enumerate(overrides, 1)]
+    account.hosted(ENDPOINT_CONFIG)["c"]["ProductionVariants"][0]["InstancePools"] = pools
+    assert account.live()["image"] == image

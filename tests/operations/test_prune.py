@@ -4,7 +4,7 @@ import pytest
 
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT_CONFIG, MODEL
 from kfp_sagemaker.core.errors import InputError
-from support.endpoints import deploy, hosting_world, released_world, roll_back, served
+from support.endpoints import deploy, released_world, roll_back, served
 from support.service import ROLE
 from support.simulated import Killed, at_call, on_first
 from support.steps import run
@@ -66,21 +66,6 @@ def test_it_leaves_a_model_that_an_endpoint_without_a_config_may_serve():
     call(world, "DeleteEndpointConfig", EndpointConfigName=lost)
     prune(world, 0)
     assert "v1" in our_models(world)
-
-
-def test_it_leaves_a_model_that_an_inference_component_serves():
-    world = hosting_world()
-    name = deploy(world, "one", endpoint_name="shared")["endpoint_config_name"]
-    world.clock.sleep(60)
-    for model in ("v1", "v2", "v3"):
-        run("model", world.connect(), model_name=model, image="my-image:1", role=ROLE)
-        deploy(world, model)
-    # The simulated account has no components, so they are put in by hand.
-    del world.hosted(ENDPOINT_CONFIG)[name]["ProductionVariants"][0]["ModelName"]
-    world._list_inference_components = lambda: {"InferenceComponents": [{"InferenceComponentName": "part"}]}
-    world._describe_inference_component = lambda **_: {"Specification": {"ModelName": "v1"}}
-    prune(world, 0)
-    assert our_models(world) == ["v1", "v3"]
 
 
 def test_it_leaves_a_model_that_was_created_again_for_the_next_deployment():

@@ -12,6 +12,7 @@ from kfp_sagemaker.aws.captured_traffic import capture_folder
 from kfp_sagemaker.aws.client import s3
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT
+from kfp_sagemaker.aws.resources.live_model import serves_many_models
 from kfp_sagemaker.aws.resources.resource import find
 from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.documents import parse_document
@@ -154,6 +155,11 @@ def check_drift(planned: _PlannedCheck, aws: Aws) -> _DriftOutputs:
 def _capture_folder(aws: Aws, name: str) -> str:
     if not (endpoint := find(aws, ENDPOINT, name)):
         raise NothingToCompare(f"There is no endpoint {name} yet.")
+    if serves_many_models(aws, endpoint):
+        raise InputError(
+            f"endpoint_name: {name} serves inference components or a folder of models, and captured traffic "
+            "does not say which of them a request was for. Give one model's requests as current."
+        )
     if not (folder := capture_folder(endpoint)):
         raise NothingToCompare(f"The endpoint {name} captures no traffic. Give deploy a data_capture_config.")
     return folder
@@ -198,6 +204,8 @@ def _rights(step: StepView) -> Grants:
     yield from step.s3("ListBucket GetObject", step.uris("baseline", "current"))
     if step.has("endpoint_name"):
         yield Grant("DescribeEndpoint", endpoint_arns(step))
+        yield Grant("DescribeEndpointConfig", [step.sagemaker("endpoint-config", "*")])
+        yield Grant("DescribeModel", [step.sagemaker("model", "*")])
         if deployments := deployments_of(step):
             captured = [uri for each in deployments for uri in each.uris("data_capture_config")]
         else:

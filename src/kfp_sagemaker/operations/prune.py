@@ -7,6 +7,7 @@ from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources import pruning
 from kfp_sagemaker.core.inputs import REQUIRED, option
+from kfp_sagemaker.operations.serving.endpoint_rights import component_reading_rights
 from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
 from kfp_sagemaker.step.draft import RequestDraft
 from kfp_sagemaker.step.inputs import AwsInputs, DryRunInputs
@@ -59,10 +60,10 @@ def prune(planned: pruning.Pruning, aws: Aws) -> _PruneOutputs:
 
 
 def _rights(step: StepView) -> Grants:
-    """It must see all of the account's endpoints and configs, to know what they use."""
-    yield Grant("ListEndpoints ListEndpointConfigs ListInferenceComponents", ["*"])
+    """It must see all of the account's endpoints, configs and components, to know what they use."""
+    yield Grant("ListEndpoints ListEndpointConfigs", ["*"])
     yield Grant("DescribeEndpoint", [step.sagemaker("endpoint", "*")])
-    yield Grant("DescribeInferenceComponent", [step.sagemaker("inference-component", "*")])
+    yield from component_reading_rights(step)
     configs, models = [step.sagemaker("endpoint-config", "*")], [step.sagemaker("model", "*")]
     yield Grant("DescribeEndpointConfig ListTags AddTags DeleteEndpointConfig", configs)
     yield Grant("DescribeModel ListTags DeleteModel", models)

@@ -108,6 +108,11 @@ def now(aws: Aws) -> str:
     return datetime.fromtimestamp(aws.clock.now(), UTC).isoformat(timespec="milliseconds")
 
 
+def shown_time(time: datetime | None) -> str:
+    """A time as a summary holds it, or "" for none."""
+    return time.astimezone(UTC).isoformat(timespec="seconds") if time else ""
+
+
 def in_service(aws: Aws) -> dict[Mark, str]:
     """The marks of a config that has just gone into service, whatever happened to it before."""
     over = (Mark.DEPLOYING, Mark.FAILED, Mark.DELETING, Mark.ROLLED_BACK, Mark.ROLLED_BACK_BY)

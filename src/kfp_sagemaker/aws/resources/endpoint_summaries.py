@@ -1,14 +1,15 @@
 """Says what an endpoint serves and has served, as plain values."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kfp_sagemaker.aws.client.session import Aws
+from kfp_sagemaker.aws.instance_choices import variant_types
 from kfp_sagemaker.aws.resources import endpoint_history as history
-from kfp_sagemaker.aws.resources.endpoint_history import ConfigRecord, Mark
+from kfp_sagemaker.aws.resources.component_summaries import summarise_components
+from kfp_sagemaker.aws.resources.components import hosts_components
+from kfp_sagemaker.aws.resources.endpoint_history import ConfigRecord, Mark, shown_time
 from kfp_sagemaker.aws.resources.endpoints import configs_in_use
-from kfp_sagemaker.aws.resources.fleet_sizes import running_counts
 from kfp_sagemaker.aws.resources.names import RUN_TAG
 from kfp_sagemaker.aws.resources.resource import Description
 from kfp_sagemaker.aws.resources.rollbacks import earlier_releases, versions_in
@@ -17,7 +18,9 @@ from kfp_sagemaker.aws.resources.served_models import variants_of
 Summary = dict[str, Any]
 
 
-def summarise(aws: Aws, endpoint: Description, earlier: int | None = None) -> Summary:
+def summarise(
+    aws: Aws, endpoint: Description, components: Sequence[Description], earlier: int | None = None
+) -> Summary:
     """What is live. With a number of `earlier` configs, it also has a `history` of at most so many."""
     name, config_name = endpoint["EndpointName"], endpoint["EndpointConfigName"]
     live = history.read_record(aws, name, config_name)
@@ -25,6 +28,7 @@ def summarise(aws: Aws, endpoint: Description, earlier: int | None = None) -> Su
         "endpoint_name": name,
         "status": endpoint["EndpointStatus"],
         **_config_summary(aws, live, endpoint),
+        "components": summarise_components(aws, components),
         "updating_to": next(iter(configs_in_use(endpoint) - {config_name}), ""),
         "failure_reason": endpoint.get("FailureReason", ""),
     }
@@ -32,7 +36,7 @@ def summarise(aws: Aws, endpoint: Description, earlier: int | None = None) -> Su
         entries = zip(range(earlier), _history(aws, live), strict=False)
         summary["history"] = [
             _config_summary(aws, record, {})
-            | {"state": state, "rolled_back": _iso(record.time(Mark.ROLLED_BACK))}
+            | {"state": state, "rolled_back": shown_time(record.time(Mark.ROLLED_BACK))}
             for _, (record, state) in entries
         ]
     return summary
@@ -40,7 +44,8 @@ def summarise(aws: Aws, endpoint: Description, earlier: int | None = None) -> Su
 
 def _history(aws: Aws, live: ConfigRecord) -> Iterator[tuple[ConfigRecord, str]]:
     """The other configs that have served, the latest first, each with what a rollback makes of it."""
-    shown, has_previous = {live.name}, False
+    # No rollback takes an endpoint of inference components back, so none of its configs is the previous one.
+    shown, has_previous = {live.name}, hosts_components(live.config)
 
     def rolled_back_for(restored: ConfigRecord) -> Iterator[tuple[ConfigRecord, str]]:
         for record in history.removed_for(aws, restored):
@@ -61,34 +66,34 @@ def _history(aws: Aws, live: ConfigRecord) -> Iterator[tuple[ConfigRecord, str]]
 
 def _config_summary(aws: Aws, record: ConfigRecord, endpoint: Description) -> Summary:
     """One config. Where `endpoint` serves it, the counts and weights are those that are running."""
-    counts = running_counts(endpoint)
-    weights = {each["VariantName"]: each.get("CurrentWeight") for each in variants_of(endpoint)}
-    variants = []
-    for variant in variants_of(record.config) or variants_of(endpoint):
-        name, pools = (
-            variant["VariantName"],
-            [each["InstanceType"] for each in variant.get("InstancePools", [])],
-        )
-        kind = "serverless" if "ServerlessConfig" in variant else variant.get("InstanceType", ",".join(pools))
-        variants.append(
-            {
-                "name": name,
-                "model_name": variant.get("ModelName", ""),
-                "instance_type": kind,
-                "instance_count": counts.get(name, variant.get("InitialInstanceCount", 0)),
-                "weight": variant.get("InitialVariantWeight", 1.0)
-                if weights.get(name) is None
-                else weights[name],
-            }
-        )
+    states = {each["VariantName"]: each for each in variants_of(endpoint)}
+    variants = [
+        _variant_summary(each, states.get(each["VariantName"], {}))
+        for each in variants_of(record.config) or variants_of(endpoint)
+    ]
     return {
         "endpoint_config_name": record.name,
         "variants": variants,
         "versions": versions_in(aws, record),
         "run_key": record.tags.get(RUN_TAG, ""),
-        "since": _iso(record.time(Mark.SERVED) or record.config.get("CreationTime")),
+        "since": shown_time(record.time(Mark.SERVED) or record.config.get("CreationTime")),
     }
 
 
-def _iso(time: datetime | None) -> str:
-    return time.astimezone(UTC).isoformat(timespec="seconds") if time else ""
+def _variant_summary(variant: Description, state: Description) -> Summary:
+    """One variant of a config. `state` is how the endpoint describes it, or {} if it does not serve."""
+    types = variant_types(variant)
+    summary = {
+        "name": variant["VariantName"],
+        "model_name": variant.get("ModelName", ""),
+        "instance_type": "serverless" if "ServerlessConfig" in variant else ",".join(types),
+        "instance_count": state.get("DesiredInstanceCount", 0)
+        if state
+        else variant.get("InitialInstanceCount", 0),
+        "weight": state.get("CurrentWeight", variant.get("InitialVariantWeight", 1.0)),
+    }
+    if running := {
+        each["InstanceType"]: each["CurrentInstanceCount"] for each in state.get("InstancePools", [])
+    }:
+        summary["instance_pools"] = dict.fromkeys(types, 0) | running
+    return summary

@@ -1,6 +1,5 @@
 """An endpoint, which autoscaling, SageMaker's maintenance or another run may change at any moment."""
 
-import contextlib
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -9,14 +8,10 @@ from datetime import datetime
 from typing import Any
 
 from kfp_sagemaker.aws.client.calls import Call
-from kfp_sagemaker.aws.client.polling import ticks
-from kfp_sagemaker.aws.client.session import OUTAGE_SECONDS, Aws, AwsError
+from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.aws.resources import endpoint_configs as configs
-from kfp_sagemaker.aws.resources import endpoint_history as history
 from kfp_sagemaker.aws.resources import logs
-from kfp_sagemaker.aws.resources.autoscaling import Autoscaler
-from kfp_sagemaker.aws.resources.endpoint_history import ConfigRecord, Mark
-from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, link_line
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ResourceKind, link_line
 from kfp_sagemaker.aws.resources.resource import VISIBLE_WITHIN_SECONDS, Description, Resource, find
 from kfp_sagemaker.core.errors import ServiceError
 
@@ -33,12 +28,15 @@ class Removal:
     Attributes:
         tag_config: Marks the config first, so that a retry finds it once the endpoint is gone. None is for a
             caller that knows the config's name, and deletes it in any case.
+        components: For a dry run, the calls that remove its inference components. With none, they are not
+            looked for.
     """
 
     endpoint: Call
     config: Call
     autoscaling: tuple[Call, ...] = ()
     tag_config: Call | None = None
+    components: tuple[Call, ...] = ()
 
 
 class Endpoint(Resource):
@@ -52,32 +50,10 @@ class Endpoint(Resource):
         super().__init__(aws, ENDPOINT, {ENDPOINT.name_field: name})
         self._shows_log = shows_log
 
-    def change(self, seen: Description | None, operation: str, request: dict[str, Any]) -> bool:
-        """Sends a call that changes the endpoint, and retries it while the endpoint is still as in `seen`.
-
-        Returns True once the call is accepted. Returns False if the endpoint has changed meanwhile, perhaps
-        by an earlier try whose reply was lost. The caller must then look again.
-        """
-        refused_at: float | None = None
-        warned = False
-        for elapsed in ticks(self.aws.clock):
-            if self.differs(self.find(), seen):
-                break
-            try:
-                self.aws.attempt(ENDPOINT.service, operation, **request)
-                return True
-            except AwsError as error:
-                if error.passing:
-                    is_final = elapsed > OUTAGE_SECONDS
-                else:
-                    refused_at = elapsed if refused_at is None else refused_at
-                    is_final = not _may_lag(error, request) or elapsed - refused_at > VISIBLE_WITHIN_SECONDS
-                if is_final and not self.differs(self.find(), seen):
-                    raise
-                if elapsed >= 5 and not warned:
-                    warned = True
-                    log.warning("%s Trying again.", f"{error}".rstrip(".") + ".")
-        return False
+    def patience_with(self, refusal: AwsError, request: dict[str, Any]) -> float:
+        """AWS may refuse a call only because a recent change has not spread yet."""
+        is_unseen = configs.is_said_missing(refusal, request.get("EndpointConfigName", ""))
+        return VISIBLE_WITHIN_SECONDS if is_unseen or _HAS_MOVED_ON.search(refusal.detail) else 0
 
     def begin_deletion(self, seen: Description, call: Call) -> bool:
         """Asks for the deletion. Returns False if something else changed the endpoint first."""
@@ -116,75 +92,14 @@ def configs_in_use(endpoint: Description | None) -> set[str]:
     return {holder["EndpointConfigName"] for holder in holders if holder}
 
 
-def all_endpoints(aws: Aws, known: Iterable[Description] = ()) -> Iterator[Description]:
-    """Describes every endpoint. A `known` description is used again if the endpoint has not changed."""
-    by_name = {each[ENDPOINT.name_field]: each for each in known}
-    for summary in aws.pages(ENDPOINT.service, ENDPOINT.list, ENDPOINT.list_key, MaxResults=100):
-        earlier = by_name.get(name := summary[ENDPOINT.name_field])
+def all_described(aws: Aws, kind: ResourceKind, known: Iterable[Description] = ()) -> Iterator[Description]:
+    """Describes every endpoint or component. A `known` description is used again if it has not changed."""
+    by_name = {each[kind.name_field]: each for each in known}
+    for summary in aws.pages(kind.service, kind.list, kind.list_key, MaxResults=100):
+        earlier = by_name.get(name := summary[kind.name_field])
         if earlier and all(
-            earlier[key] == summary.get(key) for key in (ENDPOINT.status_field, "LastModifiedTime")
+            earlier[key] == summary.get(key) for key in (kind.status_field, "LastModifiedTime")
         ):
             yield earlier
-        elif found := find(aws, ENDPOINT, name):
+        elif found := find(aws, kind, name):
             yield found
-
-
-def delete_endpoint(aws: Aws, removal: Removal) -> None:
-    """Removes an endpoint, its autoscaling, and its config if `deploy` made that for it alone."""
-    endpoint = Endpoint(aws, removal.endpoint.request["EndpointName"])
-    Autoscaler(endpoint).remove()
-    while seen := endpoint.watch():
-        record = _own_config(endpoint, seen)
-        if record and removal.tag_config:
-            with _unless_denied():
-                history.write_marks(aws, removal.tag_config, record, {Mark.DELETING: history.now(aws)})
-        if endpoint.begin_deletion(seen, removal.endpoint):
-            if record:
-                configs.delete(aws, removal.config, record.name)
-            endpoint.await_deletion(seen)
-            log.info("Deleted the %s.", endpoint)
-            return
-    log.info("There is no %s.", endpoint)
-    if removal.tag_config:
-        _delete_marked_config(endpoint, removal)
-
-
-def _own_config(endpoint: Endpoint, seen: Description) -> ConfigRecord | None:
-    """The endpoint's config, if it was made for it and no other endpoint serves it or may go back to it."""
-    aws = endpoint.aws
-    if not (config := find(aws, ENDPOINT_CONFIG, seen["EndpointConfigName"])):
-        return None
-    record = ConfigRecord(
-        endpoint.name, config["EndpointConfigName"], config, configs.readable_tags(aws, config)
-    )
-    if record.is_ours and record.other_endpoints:
-        others = ", ".join(sorted(record.other_endpoints))
-        log.info("The config %s stays, since it has been deployed to %s too.", record.name, others)
-    return record if record.is_ours and not record.other_endpoints else None
-
-
-def _delete_marked_config(endpoint: Endpoint, removal: Removal) -> None:
-    """Finishes the work of an attempt that was killed after it had deleted the endpoint."""
-    with _unless_denied():
-        for record in history.made_for(endpoint.aws, endpoint.name):
-            if record.text(Mark.DELETING) and not record.other_endpoints and not endpoint.find():
-                configs.delete(endpoint.aws, removal.config, record.name)
-                log.info("Deleted the config %s, which an earlier attempt left behind.", record.name)
-                return
-
-
-@contextlib.contextmanager
-def _unless_denied() -> Iterator[None]:
-    """A right that only a retry needs must not keep an endpoint running."""
-    try:
-        yield
-    except AwsError as error:
-        if not error.denied:
-            raise
-        log.warning("If an attempt is killed midway, its config may stay behind. %s", error)
-
-
-def _may_lag(refusal: AwsError, request: dict[str, Any]) -> bool:
-    """Whether AWS may have refused the call only because a recent change has not spread yet."""
-    unseen = configs.is_said_missing(refusal, request.get("EndpointConfigName", ""))
-    return unseen or bool(_HAS_MOVED_ON.search(refusal.detail))

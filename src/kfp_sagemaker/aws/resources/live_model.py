@@ -3,14 +3,16 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import itemgetter
 
 from kfp_sagemaker.aws.client import s3_files
 from kfp_sagemaker.aws.client.session import Aws, AwsError
+from kfp_sagemaker.aws.resources import served_models
+from kfp_sagemaker.aws.resources.components import hosts_components
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
 from kfp_sagemaker.aws.resources.model_files import files_of
 from kfp_sagemaker.aws.resources.registry import containers_of, describe_version
 from kfp_sagemaker.aws.resources.resource import Description, Resource, find
-from kfp_sagemaker.aws.resources.served_models import versions_of
 from kfp_sagemaker.core.errors import InputError, ServiceError, near_miss, quoted
 
 log = logging.getLogger(__name__)
@@ -64,9 +66,28 @@ def live_model(aws: Aws, name: str, variant_name: str = "") -> LiveModel | None:
         else:
             raise _untraceable(name, f"its model's version {package_name}")
     if not packages:
-        packages = [describe_version(aws, arn) or {} for arn in versions_of(aws, [model])]
+        packages = [describe_version(aws, arn) or {} for arn in served_models.versions_of(aws, [model])]
     # A model of several versions has the metrics of none of them.
     return LiveModel(endpoint, containers, packages[0] if len(packages) == 1 else {})
+
+
+def is_multi_model(model: Description) -> bool:
+    """Whether each call must name one of a model's archives. It may be a request or a description."""
+    containers = model.get("Containers") or [model.get("PrimaryContainer") or {}]
+    return any(each.get("Mode") == "MultiModel" for each in containers)
+
+
+def serves_many_models(aws: Aws, endpoint: Description) -> bool:
+    """Whether callers choose among inference components or archives. False if the step may not find out."""
+    try:
+        config = find(aws, ENDPOINT_CONFIG, endpoint[ENDPOINT_CONFIG.name_field]) or {}
+        models = (find(aws, MODEL, name) or {} for name in served_models.model_names(config))
+        return hosts_components(config) or any(map(is_multi_model, models))
+    except AwsError as error:
+        if not error.denied:
+            raise
+        log.info("The endpoint %s is taken to serve one model. %s", endpoint[ENDPOINT.name_field], error)
+        return False
 
 
 def is_overwritten(aws: Aws, uri: str, endpoint: Description) -> bool:
@@ -91,7 +112,7 @@ def _model_name(endpoint: Description, config: Description, variant_name: str) -
         if each["VariantName"] in weights and "CurrentWeight" in each:
             weights[each["VariantName"]] = each["CurrentWeight"]
     busiest = [key for key in weights if weights[key] == max(weights.values())]
-    models = {variants[key].get("ModelName") for key in ([variant_name] if variant_name else busiest)}
+    models = {_model_of(variants[key]) for key in ([variant_name] if variant_name else busiest)}
     if len(models) > 1:
         raise InputError(
             f"variant_name: {' and '.join(busiest)} of the endpoint {name} serve different models, and get "
@@ -99,9 +120,18 @@ def _model_name(endpoint: Description, config: Description, variant_name: str) -
         )
     if not (model := models.pop()):
         raise ServiceError(
-            f"The endpoint {name} serves inference components, and no model of its own. Give group instead."
+            f"The endpoint {name} serves inference components, and no model of its own. Give group instead, "
+            f"or give `evaluate` the baseline's URI. `kfp-sagemaker endpoints {name}` shows what they serve."
         )
     return str(model)
+
+
+def _model_of(variant: Description) -> str:
+    """A variant's own model or, if every pool has another in its place, that of the preferred pool."""
+    own = variant.get("ModelName", "")
+    pools = sorted(variant.get("InstancePools", []), key=itemgetter("Priority"))
+    served = [pool.get("ModelNameOverride") or own for pool in pools]
+    return str(served[0] if own and served and own not in served else own)
 
 
 def _untraceable(endpoint_name: str, part: str) -> ServiceError:

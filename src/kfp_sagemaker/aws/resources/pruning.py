@@ -9,9 +9,11 @@ from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws, unless_missing
 from kfp_sagemaker.aws.resources import endpoint_configs, served_models
 from kfp_sagemaker.aws.resources import endpoint_history as history
+from kfp_sagemaker.aws.resources.component_summaries import models_of
+from kfp_sagemaker.aws.resources.components import NAME, STATUS, base_of
 from kfp_sagemaker.aws.resources.endpoint_history import ConfigRecord, Mark
-from kfp_sagemaker.aws.resources.endpoints import all_endpoints, configs_in_use
-from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
+from kfp_sagemaker.aws.resources.endpoints import all_described, configs_in_use
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, INFERENCE_COMPONENT, MODEL
 from kfp_sagemaker.aws.resources.resource import Description, find, tags_of
 from kfp_sagemaker.aws.resources.rollbacks import earlier_releases
 
@@ -52,13 +54,16 @@ def prune(aws: Aws, pruning: Pruning) -> list[str]:
             or _is_claimed(aws, record, users.endpoints, replaced)
         ):
             continue
+        models = [each for each in _own_models(aws, record) if not users.may_need(each, [config_name, *gone])]
+        if models and (changing := users.changing_component()):
+            log.info("%s stays for now. The inference component %s is being updated.", config_name, changing)
+            continue
         # The models go first, since only the config leads a retry to them.
-        for model in _own_models(aws, record):
-            if not users.may_need(model, besides=[config_name, *gone]):
-                with unless_missing():
-                    pruning.delete_model.send(aws, ModelName=model[MODEL.name_field])
-                deleted.append(model[MODEL.name_field])
-                log.info("Deleted the model %s.", model[MODEL.name_field])
+        for model in models:
+            with unless_missing():
+                pruning.delete_model.send(aws, ModelName=model[MODEL.name_field])
+            deleted.append(model[MODEL.name_field])
+            log.info("Deleted the model %s.", model[MODEL.name_field])
         endpoint_configs.delete(aws, pruning.delete_config, config_name)
         gone.append(config_name)
         deleted.append(config_name)
@@ -128,7 +133,7 @@ def _own_models(aws: Aws, record: ConfigRecord) -> Iterator[Description]:
 
 
 class _Users:
-    """What the account's endpoints and configs use.
+    """What the account's endpoints, configs and inference components use.
 
     Attributes:
         endpoints: The endpoints' names, in lower case.
@@ -141,12 +146,12 @@ class _Users:
         self.configs: set[str] = set()
         self._described: dict[str, Description] = {}  # A config cannot change, so each is described once.
         self._seen: list[Description] = []
-        self._in_components: set[str] = set()
+        self._components: list[Description] = []
 
     def refresh(self) -> None:
-        """Lists the endpoints and configs again, and describes those that are new or have changed."""
+        """Lists them all again, and describes those that are new or have changed."""
         aws, kind = self._aws, ENDPOINT_CONFIG
-        self._seen = list(all_endpoints(aws, known=self._seen))
+        self._seen = list(all_described(aws, ENDPOINT, known=self._seen))
         self.endpoints = {each[ENDPOINT.name_field].lower() for each in self._seen}
         self.configs = {name for each in self._seen for name in configs_in_use(each)}
         listed = [
@@ -154,11 +159,13 @@ class _Users:
             for each in aws.pages(kind.service, kind.list, kind.list_key, MaxResults=100)
         ]
         self._described = {name: self._described.get(name) or find(aws, kind, name) or {} for name in listed}
-        variants = (
-            each for name in self.configs for each in served_models.variants_of(self._described.get(name, {}))
-        )
-        if any("ModelName" not in variant for variant in variants):
-            self._in_components = set(self._models_of_components())
+        # A component may outlive its endpoint, and that endpoint's config.
+        self._components = list(all_described(aws, INFERENCE_COMPONENT, known=self._components))
+
+    def changing_component(self) -> str:
+        """The name of a base that is being updated, or "". Describe shows only one of its two models."""
+        bases = (each for each in self._components if not base_of(each))
+        return next((each[NAME] for each in bases if each[STATUS] == "Updating"), "")
 
     def may_need(self, model: Description, besides: Collection[str]) -> bool:
         """Whether an inference component, or any config besides these, names the model."""
@@ -172,12 +179,5 @@ class _Users:
                 )
                 return True
         others = (config for config_name, config in self._described.items() if config_name not in besides)
-        return name in self._in_components or any(name in served_models.model_names(each) for each in others)
-
-    def _models_of_components(self) -> Iterator[str]:
-        for each in self._aws.pages("sagemaker", "ListInferenceComponents", "InferenceComponents"):
-            with unless_missing():
-                name = each["InferenceComponentName"]
-                found = self._aws.call("sagemaker", "DescribeInferenceComponent", InferenceComponentName=name)
-                for specification in [found.get("Specification", {}), *found.get("Specifications", [])]:
-                    yield specification.get("ModelName", "")
+        named = [*map(served_models.model_names, others), *map(models_of, self._components)]
+        return any(name.lower() == each.lower() for names in named for each in names)

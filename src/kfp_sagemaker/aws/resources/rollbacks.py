@@ -14,10 +14,11 @@ from kfp_sagemaker.aws.client.session import Aws, AwsError, unless_missing
 from kfp_sagemaker.aws.resources import endpoint_configs, registry, served_models
 from kfp_sagemaker.aws.resources import endpoint_history as history
 from kfp_sagemaker.aws.resources.autoscaling import UPDATE_UPKEEP, Autoscaler
+from kfp_sagemaker.aws.resources.components import hosts_components
 from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment, SupersededError, UpdateFailedError
 from kfp_sagemaker.aws.resources.endpoint_history import ConfigRecord, Mark
 from kfp_sagemaker.aws.resources.endpoint_updates import KEEPING_COUNTS, KEEPING_COUNTS_IS_LIVE
-from kfp_sagemaker.aws.resources.endpoints import Endpoint, all_endpoints, configs_in_use
+from kfp_sagemaker.aws.resources.endpoints import Endpoint, all_described, configs_in_use
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.names import Keys, digest
 from kfp_sagemaker.core.errors import InputError, ServiceError
@@ -85,6 +86,7 @@ def roll_back(aws: Aws, rollback: Rollback) -> str:
     removing = live.names(Mark.RESTORING)
     if rollback.only_from not in ("", removing[0] if removing else live.name):
         raise SupersededError(f"The endpoint {name} no longer serves {rollback.only_from}.")
+    _require_own_models(live)
     if removing:
         log.info("An earlier rollback went back to %s, and was cut short. Finishing that one.", live.name)
         _restore(aws, rollback, live, removing[0])
@@ -100,6 +102,17 @@ def roll_back(aws: Aws, rollback: Rollback) -> str:
     log.info("Going back from %s to %s.", live.name, target.name)
     _restore(aws, rollback, target, live.name)
     return target.name
+
+
+def _require_own_models(live: ConfigRecord) -> None:
+    """Refuses an endpoint of inference components, whose earlier config would bring back no model."""
+    if hosts_components(live.config):
+        raise InputError(
+            f"endpoint_name: {live.endpoint} serves inference components, which an earlier config would not "
+            "change, and AWS keeps no history of them. Nothing has changed. Run deploy_inference_component "
+            "with the earlier model_name, or deploy_adapter with the earlier adapter_url. "
+            f"`kfp-sagemaker endpoints {live.endpoint}` shows what they serve."
+        )
 
 
 def _left_as_it_is(endpoint: Endpoint) -> str:
@@ -198,6 +211,8 @@ def _previous(aws: Aws, live: ConfigRecord) -> ConfigRecord:
 def _require_whole(aws: Aws, target: ConfigRecord) -> None:
     """Refuses a config that can no longer serve what it served."""
     cause = "" if target.config else "that config has been deleted, or never existed"
+    if hosts_components(target.config):
+        cause = "that config is one for inference components, and names no model"
     for name, model in served_models.described(aws, served_models.model_names(target.config)).items():
         if not model:
             cause = f"its model {name} has been deleted"
@@ -288,7 +303,7 @@ def _reject(aws: Aws, call: Call, arn: str) -> None:
 def _name_other_endpoints(aws: Aws, own_name: str, rejected: list[str]) -> None:
     """Says which other endpoints serve these versions. A rejection takes none of them out of service."""
     try:
-        for endpoint in all_endpoints(aws):
+        for endpoint in all_described(aws, ENDPOINT):
             if (name := endpoint[ENDPOINT.name_field]).lower() == own_name.lower():
                 continue
             served = versions_in(aws, history.read_record(aws, name, endpoint[_CONFIG]))

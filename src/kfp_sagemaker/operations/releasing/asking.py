@@ -17,6 +17,7 @@ INVOKE = Call("InvokeEndpoint", {}, "sagemaker-runtime").when(
     Body="the request's",
     ContentType="the request's",
     Accept="the request's",
+    TargetModel="the check's, for a folder of models",
     TargetVariant="the released variant, if there are several",
     InferenceId=f"starts with {OUR_INFERENCE_IDS}, so that drift checks and replays leave it out",
 )
@@ -65,6 +66,7 @@ class Respondent:
             Body=question.body,
             ContentType=question.content_type or None,
             Accept=question.accept or None,
+            TargetModel=question.target_model or None,
             TargetVariant=self.variant or None,
             InferenceId=OUR_INFERENCE_IDS + uuid.uuid4().hex,
         )

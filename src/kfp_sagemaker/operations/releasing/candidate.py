@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +11,11 @@ from kfp_sagemaker.aws.resources import endpoint_configs, served_models
 from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
 from kfp_sagemaker.aws.resources.live_endpoint import LiveEndpoint, Revision
+from kfp_sagemaker.aws.resources.live_model import is_multi_model
 from kfp_sagemaker.aws.resources.names import digest
 from kfp_sagemaker.aws.resources.resource import Description, find
 from kfp_sagemaker.core.errors import InputError
+from kfp_sagemaker.operations.releasing.questions import Question
 from kfp_sagemaker.operations.releasing.versions import Version, settings_of
 from kfp_sagemaker.operations.serving.carry_over import NamedSettings
 
@@ -29,6 +32,7 @@ class Candidate:
         live_variant: That variant as it is now. It may have another name.
         create_model: The request for the model, if the release makes it.
         is_serving: The live variant has this model, or another of the same version.
+        is_multi_model: The model is a folder of archives, of which each call names one.
     """
 
     model_name: str
@@ -39,6 +43,7 @@ class Candidate:
     live_variant: Description
     create_model: dict[str, Any] | None = None
     is_serving: bool = False
+    is_multi_model: bool = False
 
     @property
     def is_live_already(self) -> bool:
@@ -47,9 +52,9 @@ class Candidate:
 
 def candidate_of_model(aws: Aws, deployment: Deployment, model_name: str) -> Candidate:
     """For the input model_name."""
-    if not find(aws, MODEL, model_name):
+    if not (model := find(aws, MODEL, model_name)):
         raise InputError(f"model_name: there is no model {model_name}. Create it with `model`.")
-    return _previewed(aws, deployment, model_name)
+    return replace(_previewed(aws, deployment, model_name), is_multi_model=is_multi_model(model))
 
 
 def candidate_of_version(aws: Aws, deployment: Deployment, version: Version) -> Candidate:
@@ -71,6 +76,26 @@ def candidate_of_version(aws: Aws, deployment: Deployment, version: Version) -> 
         candidate = _renamed(aws, candidate, f"{name}-{digest(settings_of(request))[:4]}")
     request[MODEL.name_field] = candidate.model_name
     return replace(candidate, create_model=request, is_serving=is_serving)
+
+
+def require_callable(aws: Aws, candidate: Candidate, checks: Sequence[Question]) -> None:
+    """Refuses a model that the checks, or the live endpoint's callers, could not call."""
+    live_name = candidate.live_variant.get("ModelName")
+    live_model = find(aws, MODEL, live_name) if live_name else None
+    if live_model and is_multi_model(live_model) != candidate.is_multi_model:
+        raise InputError(
+            f"Only one of the new model and the live {live_name} is a folder of models, so every call that "
+            "works now would be refused. Release it to another endpoint_name, or use deploy."
+        )
+    for number, check in enumerate(checks, 1):
+        if candidate.is_multi_model and not check.target_model:
+            raise InputError(
+                f"checks: check {number} needs a target_model, since the model is a folder of them."
+            )
+        if check.target_model and not candidate.is_multi_model:
+            raise InputError(
+                f"checks: check {number} has a target_model, and there is one model only. Remove it."
+            )
 
 
 def _model_of_failed_endpoint(aws: Aws, candidate: Candidate) -> Description | None:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import REQUIRED, option
 from kfp_sagemaker.operations.serving.endpoint_inputs import EndpointInputs
-from kfp_sagemaker.step.inputs import DEFAULT_INSTANCE_TYPE, AtLeastOne, VpcInputs
+from kfp_sagemaker.step.inputs import DEFAULT_INSTANCE_TYPE, AtLeastOne, InstanceTypes, VpcInputs
 
 
 def _as_list(checks: Any) -> Any:
@@ -35,7 +35,7 @@ class ReleaseInputs(VpcInputs, EndpointInputs):
     checks: Annotated[list[Any], BeforeValidator(_as_list)] = option(
         [],
         "Requests that the new model must answer. Each has a `body`, and may have a `content_type`, an "
-        "`accept`, and text to `expect` in the reply.",
+        "`accept`, and text to `expect` in the reply. For a folder of models, each names a `target_model`.",
         role=Role.FOR_PROGRAM,
     )
     replay_since: str = option(
@@ -63,8 +63,11 @@ class ReleaseInputs(VpcInputs, EndpointInputs):
         "The variant that gets the model. It is needed if the endpoint has several.",
         group=Group.INSTANCES,
     )
-    instance_type: str = option(
-        DEFAULT_INSTANCE_TYPE, "The instance type. Blank keeps the live one.", group=Group.INSTANCES
+    instance_type: InstanceTypes = option(
+        DEFAULT_INSTANCE_TYPE,
+        "The instance type. Several, with commas between, are pools in order of preference. "
+        "Blank keeps the live one.",
+        group=Group.INSTANCES,
     )
     initial_instance_count: AtLeastOne = option(
         1, "The number of instances. Blank keeps the live one.", group=Group.INSTANCES

@@ -21,7 +21,12 @@ from kfp_sagemaker.core.errors import Cancelled, Error, InputError, ServiceError
 from kfp_sagemaker.core.moments import as_time
 from kfp_sagemaker.operations.releasing import canary, trial_endpoint
 from kfp_sagemaker.operations.releasing.asking import Respondent
-from kfp_sagemaker.operations.releasing.candidate import Candidate, candidate_of_model, candidate_of_version
+from kfp_sagemaker.operations.releasing.candidate import (
+    Candidate,
+    candidate_of_model,
+    candidate_of_version,
+    require_callable,
+)
 from kfp_sagemaker.operations.releasing.examination import Examination, ModelFaultError
 from kfp_sagemaker.operations.releasing.last_check import check_live_model
 from kfp_sagemaker.operations.releasing.questions import Question, captured_questions
@@ -78,6 +83,7 @@ class Releaser:
             candidate = candidate_of_version(aws, release.deployment, release.version)
         else:
             candidate = candidate_of_model(aws, release.deployment, release.model_name)
+        require_callable(aws, candidate, release.checks)
         self._facts["Model"] = candidate.model_name
         self._refuse_second_try(candidate, release.deployment.config_name)
         if release.canary and candidate.live and not candidate.is_live_already:
@@ -196,7 +202,8 @@ class Releaser:
         )
 
     def _captured(self, candidate: Candidate) -> list[Question]:
-        if not (live := candidate.live):
+        # A captured request does not say which archive of a folder it was for.
+        if not (live := candidate.live) or candidate.is_multi_model:
             return []
         since, limit = as_time(self._release.replay_since, self._aws.clock), self._release.replay_limit
         variant = candidate.live_variant.get("VariantName", "")
@@ -217,6 +224,7 @@ class Releaser:
             trial_endpoint.start(
                 aws, release.trial_endpoint, trial, candidate.live, candidate.deployment.create
             )
+            self._facts["Tested on"] = trial_endpoint.pool_in_use(trial, candidate.variant)
             examination.conduct(release.checks, captured)
             self._findings = findings = examination.findings()
             log.log(logging.INFO if findings.new.requests else logging.WARNING, "%s", findings.in_words())

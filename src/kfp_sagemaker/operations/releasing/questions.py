@@ -8,6 +8,7 @@ from typing import Any
 from kfp_sagemaker.aws.captured_traffic import CapturedCall, Payload, capture_folder, captured_calls
 from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.aws.resources.resource import Description
+from kfp_sagemaker.aws.validation.constraints import violations
 from kfp_sagemaker.core.errors import InputError, ServiceError, near_miss, quoted
 from kfp_sagemaker.core.inputs import is_blank
 from kfp_sagemaker.core.values import as_text, is_utf8
@@ -15,8 +16,9 @@ from kfp_sagemaker.step.plan import Planner
 
 log = logging.getLogger(__name__)
 
-_KEYS = ("body", "content_type", "accept", "expect")
+_KEYS = ("body", "content_type", "accept", "expect", "target_model")
 _LONGEST_HEADER = 1024
+_ANY_CALL = {"EndpointName": "any", "Body": b""}
 _MOST_REPLAYED_BYTES = 64 * 2**20
 
 
@@ -26,6 +28,7 @@ class Question:
 
     Attributes:
         expect: Text that the reply must contain.
+        target_model: The archive to ask, of a folder of models.
         captured_reply: What the endpoint answered when it captured the request.
         is_captured: It is a user's. Neither it nor any reply or error that it causes may be shown.
     """
@@ -34,6 +37,7 @@ class Question:
     content_type: str
     accept: str = ""
     expect: str = ""
+    target_model: str = ""
     captured_reply: Payload | None = field(default=None, repr=False)
     is_captured: bool = False
 
@@ -69,14 +73,16 @@ def _check(check: Any) -> Question:
     for key in ("content_type", "accept"):
         if key in texts and not (isinstance(given[key], str) and _is_media_type(texts[key].strip())):
             raise InputError(f"has the {key} {quoted(given[key])}. Give a media type, such as text/csv.")
+    target = texts.get("target_model", "").strip()
+    if target and violations("InvokeEndpoint", _ANY_CALL | {"TargetModel": target}, "sagemaker-runtime"):
+        raise InputError(f"has the target_model {quoted(target)}. Give an archive's path, such as a.tar.gz.")
     content_type = texts.get("content_type", "application/json").strip()
     if isinstance(given["body"], dict | list) and "json" not in content_type.lower():
         raise InputError(
             f"has a map or a list as body, which is sent as JSON. For {content_type}, give text."
         )
-    return Question(
-        texts["body"].encode(), content_type, texts.get("accept", "").strip(), texts.get("expect", "")
-    )
+    accept = texts.get("accept", "").strip()
+    return Question(texts["body"].encode(), content_type, accept, texts.get("expect", ""), target)
 
 
 def _is_media_type(text: str) -> bool:

@@ -1,6 +1,7 @@
 """Starts the new model on a temporary endpoint, which no user knows."""
 
 import copy
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from kfp_sagemaker.aws.client import s3
 from kfp_sagemaker.aws.client.api_models import input_shape
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
+from kfp_sagemaker.aws.instance_choices import variant_types
 from kfp_sagemaker.aws.resources import endpoint_configs
 from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment, UpdateFailedError
 from kfp_sagemaker.aws.resources.endpoints import Removal
@@ -22,6 +24,8 @@ from kfp_sagemaker.core.errors import ServiceError
 from kfp_sagemaker.operations.releasing.examination import ModelFaultError
 from kfp_sagemaker.operations.serving.new_config import failure_folder
 from kfp_sagemaker.step.creation import tag_list
+
+log = logging.getLogger(__name__)
 
 _NAME = ENDPOINT_CONFIG.name_field
 # The settings through which users, or their tools, would notice the temporary endpoint.
@@ -116,6 +120,17 @@ def start(aws: Aws, planned: TrialEndpoint, trial: Trial, live: LiveEndpoint | N
         if did_not_start(trial.endpoint.find()):
             raise ModelFaultError(f"The new model did not start. {error}") from None
         raise ServiceError(f"The new model could not be tested. {error}") from None
+
+
+def pool_in_use(trial: Trial, variant: Description) -> str | None:
+    """The type that the temporary endpoint got of a variant's several, or None if there was no choice."""
+    if len(variant_types(variant)) < 2:
+        return None
+    states = (trial.endpoint.find() or {}).get("ProductionVariants", [])
+    pools = (pool for state in states for pool in state.get("InstancePools", []))
+    if used := next((pool["InstanceType"] for pool in pools if pool["CurrentInstanceCount"]), None):
+        log.info("The model is tested on %s, and not on the other types.", used)
+    return used
 
 
 def did_not_start(endpoint: Description | None) -> bool:

@@ -15,7 +15,8 @@ from kfp_sagemaker.aws.resources import endpoint_history as history
 from kfp_sagemaker.aws.resources.autoscaling import Autoscaler
 from kfp_sagemaker.aws.resources.deployment import SupersededError
 from kfp_sagemaker.aws.resources.endpoint_history import Mark
-from kfp_sagemaker.aws.resources.endpoints import Endpoint, configs_in_use, delete_endpoint
+from kfp_sagemaker.aws.resources.endpoint_removal import delete_endpoint
+from kfp_sagemaker.aws.resources.endpoints import Endpoint, configs_in_use
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.names import OUR_TAGS
 from kfp_sagemaker.aws.resources.release_trials import Note, Trial
