@@ -35,7 +35,7 @@ def test_an_operations_example_is_granted_each_call_of_its_dry_run(name):
     assert bool(granted) == (name != "gate")
     if "dry_run" in operation.input_fields:
         calls = requests(name, **{key: as_text(value) for key, value in operation.usage.example.items()})
-        assert {f"sagemaker:{call}" for call in calls} <= granted
+        assert set(calls) <= {action.partition(":")[2] for action in granted}
 
 
 @pytest.mark.parametrize(

@@ -237,7 +237,6 @@ def test_bad_input(inputs, expected):
 
 @pytest.mark.slow
 def test_an_asynchronous_endpoint_on_the_local_service(tmp_path):
-    pytest.importorskip("botocore", minversion="1.42.10")
     with serving(tmp_path) as cloud, mock.patch.dict(os.environ, cloud.env):
         model = cloud.model(ANSWER="str(len(body))")
         live = {"endpoint_name": "live", "model_name": model, "update_endpoint": True}

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from kfp_sagemaker.core.errors import Cancelled, ServiceError
 from kfp_sagemaker.core.values import as_text
 from kfp_sagemaker.operations import NAMES, load_operation
 from kfp_sagemaker.step.execute import execute
+from support.components import BASE, TO_ZERO, language_world, scale_to
 from support.endpoints import LIVE, hosting_world, released_world, scale
 from support.mlperf_logs import whole_run
 from support.scenarios import DRY_RUNS
@@ -32,6 +34,8 @@ EXAMPLES = {
 CASES |= {name: (name, EXAMPLES[name]) for name in EXAMPLES.keys() - {name for name, _ in CASES.values()}}
 # These change something only where an endpoint has a history, and have a test of their own.
 del CASES["rollback"], CASES["prune"]
+# So have these, which need a language model and a base.
+del CASES["deploy_inference_component"], CASES["deploy_adapter"], CASES["delete_inference_component"]
 FINE = Behaviour(1, metrics={"loss": 1}, lines=["loss=1", "accuracy=1", *whole_run(1)])
 
 
@@ -150,6 +154,25 @@ def test_deploy_shows_how_it_recovers():
 def test_delete_endpoint_shows_that_it_deletes_the_config():
     sent = changes_made(hosting_world("one"), "delete_endpoint", {"endpoint_name": "live"})
     assert sent == ["AddTags", "DeleteEndpoint", "DeleteEndpointConfig"]
+
+
+def test_the_steps_for_components_show_what_they_send():
+    world, base = language_world(), partial(dict, BASE, autoscaling=TO_ZERO)
+    sent = changes_made(world, "deploy_inference_component", base(model_name="crash"), ServiceError)
+    assert sent == [*CREATE, "CreateInferenceComponent", "DeleteEndpoint", "DeleteEndpointConfig"]
+    sent = changes_made(world, "deploy_inference_component", base(model_name="v1"))
+    assert sent == ["DeleteInferenceComponent", *CREATE, "CreateInferenceComponent"]
+    sent = changes_made(
+        world, "deploy_inference_component", base(model_name="v2", autoscaling={"min": 2, "max": 6})
+    )
+    updated = ["AddTags", "UpdateInferenceComponent", "DeleteTags", "AddTags"]
+    assert sent == [*UPDATE, *updated, "UpdateInferenceComponentRuntimeConfig"]
+    scale_to(world, 0)
+    adapter = {"name": "task", "base": "base", "adapter_url": "s3://bucket/a.tar.gz"}
+    sent = changes_made(world, "deploy_adapter", adapter)
+    assert sent == ["UpdateInferenceComponentRuntimeConfig", "CreateInferenceComponent"]
+    assert changes_made(world, "deploy_adapter", adapter | {"adapter_url": "s3://bucket/b.tar.gz"}) == updated
+    assert changes_made(world, "delete_inference_component", {"name": "task"}) == ["DeleteInferenceComponent"]
 
 
 def test_rollback_and_prune_show_what_they_send():

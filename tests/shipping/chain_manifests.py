@@ -47,6 +47,13 @@ def everything(role: str, spot: bool = False, count: int = 1, least: float = 0.9
         step["rollback"](endpoint_name=endpoint.outputs["endpoint_name"]).after(reply)
         step["prune"](endpoint_name=endpoint.outputs["endpoint_name"], keep=1).after(reply)
         step["delete_endpoint"](endpoint_name=endpoint.outputs["endpoint_name"]).after(reply)
+        base = step["deploy_inference_component"](
+            endpoint_name="chat", name="base", model_name=model.outputs["model_name"], copies=count
+        )
+        adapter = step["deploy_adapter"](
+            name="task", base=base.outputs["name"], adapter_url=trained.outputs["model_artifact_url"]
+        )
+        step["delete_inference_component"](name=adapter.outputs["name"])
         version = step["register_model"](
             group="group", image="image", model_artifact_url=trained.outputs["model_artifact_url"]
         )

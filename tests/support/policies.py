@@ -85,7 +85,7 @@ def _resources(operation, request):
             start = _SAGEMAKER + re.sub(r"\B(?=[A-Z])", "-", kind).lower()
             yield from {f"{start}/{name}", f"{start}/{name.lower()}"}
     if operation.startswith("List") and operation.endswith(
-        ("Jobs", "Endpoints", "EndpointConfigs", "Models", "Groups")
+        ("Jobs", "Endpoints", "EndpointConfigs", "Models", "Groups", "InferenceComponents")
     ):
         yield "any"
 

@@ -5,18 +5,22 @@ A base runs copies of a model on an endpoint's instances. An adapter is loaded b
 
 import logging
 import re
+from collections.abc import Callable
 from typing import Any
 
 from kfp_sagemaker.aws.client.session import Aws, AwsError, unless_missing
 from kfp_sagemaker.aws.resources.autoscaling import upkeep_calls
 from kfp_sagemaker.aws.resources.copy_scaling import CopyScaler
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, INFERENCE_COMPONENT
+from kfp_sagemaker.aws.resources.names import OUR_TAGS
 from kfp_sagemaker.aws.resources.resource import Description, Resource, find
 from kfp_sagemaker.core.errors import ServiceError
 
 log = logging.getLogger(__name__)
 
 NAME, STATUS = INFERENCE_COMPONENT.name_field, INFERENCE_COMPONENT.status_field
+# When a step last updated it. Scaling moves LastModifiedTime too.
+UPDATED_TAG = f"{OUR_TAGS}updated"
 DELETE = "DeleteInferenceComponent"
 # A start may take an hour to download and an hour to become healthy, after the search for an instance.
 LONGEST_START_SECONDS = 3 * 3600
@@ -93,36 +97,40 @@ class Component(Resource):
             if name
         )
 
-    def at_rest(self) -> Description | None:
-        """Waits until it no longer starts, scales or goes. One that is stuck fails the step."""
+    def at_rest(
+        self, since: Description | None = None, meanwhile: Callable[[Description], None] = lambda _: None
+    ) -> Description | None:
+        """As `watch`, but a component that is stuck fails the step."""
         deadline = self.aws.clock.now() + LONGEST_START_SECONDS
 
         def check_time(found: Description) -> None:
-            if self.aws.clock.now() > deadline:
+            meanwhile(found)
+            # A rolling update takes as long as its copies make it, and has a time limit of its own.
+            if found[STATUS] != "Updating" and self.aws.clock.now() > deadline:
                 raise ServiceError(
                     f"The {self} is still {found[STATUS]} after {LONGEST_START_SECONDS // 3600} hours, and "
                     "AWS lets nobody change or delete it meanwhile. Its instances are billed. Run the step "
                     "again, and ask AWS Support if that does not help."
                 )
 
-        return self.watch(meanwhile=check_time)
+        return self.watch(since, meanwhile=check_time)
 
     def delete(self, seen: Description) -> bool:
         """Deletes the component alone, and waits. Returns False if something else changed it first."""
         with unless_missing():
             if not self.change(seen, DELETE, {NAME: self.name}):
-                return (self.at_rest() or {}).get("CreationTime") != seen["CreationTime"]
-        survivor = self.watch(since=seen)
+                return bool((self.at_rest() or {}).get("CreationTime") != seen["CreationTime"])
+        survivor = self.at_rest(since=seen)
         if survivor and survivor["CreationTime"] == seen["CreationTime"]:
             reason = survivor.get("FailureReason", "SageMaker gives no reason.")
             raise ServiceError(f"The {self} could not be deleted: {reason}")
         return True
 
 
-def remove_component(aws: Aws, name: str) -> bool:
+def remove_component(aws: Aws, name: str) -> Description | None:
     """Removes a component with its autoscaling and alarms, and a base's adapters before it.
 
-    The autoscaling goes first, or it could keep the component busy. Returns whether there was a component.
+    The autoscaling goes first, or it could keep the component busy. Returns what it was, if anything.
     """
     component = Component(aws, name)
     first = component.find()
@@ -138,7 +146,7 @@ def remove_component(aws: Aws, name: str) -> bool:
             break
     if first:
         log.info("Deleted the %s.", component)
-    return first is not None
+    return first
 
 
 def remove_components(aws: Aws, endpoint_name: str) -> list[str]:

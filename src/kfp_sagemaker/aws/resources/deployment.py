@@ -12,6 +12,7 @@ from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.aws.resources import endpoint_configs as configs
 from kfp_sagemaker.aws.resources import endpoint_history as history
 from kfp_sagemaker.aws.resources.autoscaling import Autoscaler
+from kfp_sagemaker.aws.resources.components import hosts_components
 from kfp_sagemaker.aws.resources.endpoint_history import ConfigRecord, Mark
 from kfp_sagemaker.aws.resources.endpoint_updates import deleted_config_violation, update_violations
 from kfp_sagemaker.aws.resources.endpoints import Endpoint, Removal, configs_in_use
@@ -60,6 +61,7 @@ class Deployment:
         shows_log: A failure's message ends with the model's log.
         scaling: The autoscaling of every variant. None leaves the endpoint's as it is.
         scaling_calls: For a dry run, the calls that set autoscaling, and those that keep it across an update.
+        for_components: The step needs an endpoint that hosts inference components, in any config that fits.
     """
 
     endpoint_name: str
@@ -82,12 +84,42 @@ class Deployment:
     shows_log: bool = True
     scaling: Scaling | None = None
     scaling_calls: tuple[Call, ...] = ()
+    for_components: bool = False
 
     def with_rollout(self, deployment_config: dict[str, Any]) -> Self:
         """A copy whose update shifts traffic by this DeploymentConfig."""
         assert self.update, "only an update shifts traffic"
         request = self.update.request | {"DeploymentConfig": deployment_config}
         return replace(self, update=replace(self.update, _request=request))
+
+
+MARK_CONFIG = Call("AddTags", {}).when(
+    "a config is deployed", ResourceArn="the config's", Tags="record what it replaces, and how that ends"
+)
+
+
+def recovery_calls(endpoint_name: str) -> Removal:
+    """The `undo` of a deployment."""
+    delete = Call("DeleteEndpoint", {ENDPOINT.name_field: endpoint_name}, listed_under="recovery_calls")
+    delete_config = Call("DeleteEndpointConfig", {}, listed_under="recovery_calls")
+    return Removal(
+        delete.when("the endpoint failed earlier, or the step is cancelled while it creates it"),
+        delete_config.when("the new config is refused", EndpointConfigName="the new config"),
+    )
+
+
+def require_kind(endpoint_name: str, config: Description, for_components: bool) -> None:
+    """Refuses to turn an endpoint with a model into one for inference components, or the reverse."""
+    if hosts_components(config) == for_components:
+        return
+    if for_components:
+        cause = "serves a model of its own, so AWS puts no inference component on it."
+    else:
+        cause = "hosts inference components. Change those with deploy_inference_component."
+    raise InputError(
+        f"endpoint_name: the endpoint {endpoint_name} {cause} "
+        "Choose another name, or remove this endpoint with delete_endpoint."
+    )
 
 
 class UpdateFailedError(ServiceError):
@@ -203,7 +235,15 @@ class Deployer:
         """The endpoint with its config, or None if that has been deleted."""
         if not (config := find(self._aws, ENDPOINT_CONFIG, seen[_CONFIG])):
             return None
+        if self._wanted.change or hosts_components(config):
+            require_kind(self._endpoint.name, config, self._wants_components())
         return LiveEndpoint(seen, self._record(config), functools.cache(self._autoscaler.minimums))
+
+    def _wants_components(self) -> bool:
+        wanted = self._wanted
+        if wanted.for_components or wanted.change:
+            return wanted.for_components or bool(wanted.config and hosts_components(wanted.config.request))
+        return hosts_components(find(self._aws, ENDPOINT_CONFIG, wanted.config_name) or {})
 
     def _record(self, config: Description) -> ConfigRecord:
         tags = configs.readable_tags(self._aws, config)
@@ -405,6 +445,8 @@ class Deployer:
             raise UpdateFailedError(
                 endpoint.failure(found, f"was rolled back, and still serves {previous}", began)
             )
+        if found[_CONFIG] != config_name and self._wanted.for_components:
+            raise _Overtaken  # Another component's step has made room too, and its config may do.
         if found[_CONFIG] != config_name:
             raise ServiceError(
                 f"The {endpoint} serves {found[_CONFIG]}, which someone else deployed while this step waited "

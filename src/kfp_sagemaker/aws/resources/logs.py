@@ -27,10 +27,20 @@ _MOST_BACKWARD_PAGES = 100
 class LogTail:
     """Reads what is new in the log streams under a prefix, and hands it to listeners.
 
-    Lines from before `since`, in epoch seconds, are left out.
+    Lines from before `since`, in epoch seconds, are left out. With `new_streams_only`, so are all lines of
+    the streams that were created before it.
     """
 
-    def __init__(self, aws: Aws, group: str, prefix: str, *listeners: Listener, since: float = 0) -> None:
+    def __init__(
+        self,
+        aws: Aws,
+        group: str,
+        prefix: str,
+        *listeners: Listener,
+        since: float = 0,
+        new_streams_only: bool = False,
+    ) -> None:
+        self._streams_since = since if new_streams_only else 0
         self._window: dict[str, Any] = {"startTime": int(1000 * since)} if since else {}
         self.has_streams = False
         self._aws, self._group, self._prefix, self._listeners = aws, group, prefix, listeners
@@ -52,7 +62,8 @@ class LogTail:
         except AwsError as error:
             if not error.not_found and (to_the_end or not error.passing):
                 self.readable = False
-                log.warning("The job's logs cannot be shown. %s", error)
+                whose = "job's" if self._prefix else "server's"
+                log.warning("The %s logs cannot be shown. %s", whose, error)
         return self._events_read - before
 
     def poll_or_raise(self, *, to_the_end: bool = False) -> None:
@@ -79,7 +90,7 @@ class LogTail:
                 return
 
     def _read_streams(self, patience: float, to_the_end: bool) -> None:
-        for stream in _streams(self._aws, self._group, self._prefix, patience):
+        for stream in _streams(self._aws, self._group, self._prefix, patience, self._streams_since):
             self.has_streams = True
             self._read(stream, patience, to_the_end)
 

@@ -70,8 +70,8 @@ def deployment_execution_rights(step: StepView) -> Grants:
     overridden = step.fields("S3OutputPath", Role.REQUEST) + step.fields("S3FailurePath", Role.REQUEST)
     captured = step.fields("DestinationS3Uri", Role.REQUEST)
     yield from step.s3("PutObject AbortMultipartUpload", _patterns(overridden + captured, "s3://"))
-    if replies := step.uris("async_inference_config"):
-        yield from step.s3("ListBucket PutObject", replies)
+    if step.has("async_inference_config"):
+        yield from step.s3("ListBucket PutObject", step.uris("async_inference_config"))
     holders = ("async_inference_config", Role.REQUEST)
     if topics := step.fields("SuccessTopic", *holders) + step.fields("ErrorTopic", *holders):
         yield Grant("sns:Publish", _patterns(topics, "arn:") or [step.arn("sns", "*")])

@@ -17,27 +17,50 @@ _DECIDING = (
 )
 
 
-class _Settings(Inputs):
+class _Range(Inputs):
     min: int = option(1, "", ge=0, le=_MOST)
-    max: int = option(REQUIRED, "It is the most instances that a variant may have.", ge=1, le=_MOST)
-    invocations_per_instance: float = option(0.0, "", gt=0, le=1e12)
-    concurrency_per_instance: float = option(0.0, "", gt=0, le=1e12)
+    max: int = option(REQUIRED, "It is the most instances or copies that may run.", ge=1, le=_MOST)
     scale_in_cooldown: int = option(300, "", ge=0, le=_MOST)
     scale_out_cooldown: int = option(300, "", ge=0, le=_MOST)
 
 
+class _ForInstances(_Range):
+    invocations_per_instance: float = option(0.0, "", gt=0, le=1e12)
+    concurrency_per_instance: float = option(0.0, "", gt=0, le=1e12)
+
+
+class _ForCopies(_Range):
+    invocations_per_copy: float = option(0.0, "", gt=0, le=1e12)
+    concurrency_per_copy: float = option(0.0, "", gt=0, le=1e12)
+
+
 def read_scaling(inputs: EndpointInputs, planner: Planner) -> Scaling | None:
-    """The wanted autoscaling, or None if the input is blank or faulty."""
-    if not (given := inputs.autoscaling):
+    """The wanted autoscaling of an endpoint's instances, or None if the input is blank or faulty."""
+    return _read(_ForInstances, "instance", inputs.autoscaling, inputs.was_given("autoscaling"), planner)
+
+
+def read_copy_scaling(value: Map, is_given: bool, planner: Planner) -> Scaling | None:
+    """As `read_scaling`, for the copies of an inference component."""
+    return _read(_ForCopies, "copy", value, is_given, planner)
+
+
+def _read(model: type[_Range], unit: str, value: Map, is_given: bool, planner: Planner) -> Scaling | None:
+    unknown = [name for name in value if name not in model.model_fields]
+    # A team's default reaches both kinds of step, and its load says for which it is meant.
+    is_for_the_other = any(name in _ForInstances.model_fields | _ForCopies.model_fields for name in unknown)
+    if not value or (is_for_the_other and not is_given):
         return None
-    known = {name: value for name, value in given.items() if name in _Settings.model_fields}
-    settings, problems = read_inputs(_Settings, known, lambda name, field, value: _not_a_switch(name, value))
-    faults = [_no_such_key(name) for name in given if name not in known]
+    known = {name: each for name, each in value.items() if name not in unknown}
+    settings, problems = read_inputs(model, known, lambda name, field, each: _not_a_switch(name, each))
+    invocations, concurrency = (
+        getattr(settings, f"{load}_per_{unit}") for load in ("invocations", "concurrency")
+    )
+    faults = [_no_such_key(name, model) for name in unknown]
     faults += [problem.message for problem in problems]
     if not faults and settings.min > settings.max:
         faults.append(f"min is {settings.min}, which is above max. Swap them.")
-    if settings.invocations_per_instance and settings.concurrency_per_instance:
-        faults.append("give either invocations_per_instance or concurrency_per_instance.")
+    if invocations and concurrency:
+        faults.append(f"give either invocations_per_{unit} or concurrency_per_{unit}.")
     for fault in faults:
         planner.refuse(fault, "autoscaling")
     if faults:
@@ -45,11 +68,11 @@ def read_scaling(inputs: EndpointInputs, planner: Planner) -> Scaling | None:
     return Scaling(
         least=settings.min,
         most=settings.max,
-        invocations=settings.invocations_per_instance,
-        concurrency=settings.concurrency_per_instance,
+        invocations=invocations,
+        concurrency=concurrency,
         scale_in_cooldown=settings.scale_in_cooldown,
         scale_out_cooldown=settings.scale_out_cooldown,
-        is_default=not inputs.was_given("autoscaling"),
+        is_default=not is_given,
     )
 
 
@@ -66,8 +89,8 @@ def check_scaling(scaling: Scaling, config: Map | None, may_be_live: bool, plann
         planner.refuse(fault, *_DECIDING)
 
 
-def _no_such_key(name: str) -> str:
-    remedy = near_miss(name, _Settings.model_fields) or f" It takes {', '.join(_Settings.model_fields)}."
+def _no_such_key(name: str, model: type[_Range]) -> str:
+    remedy = near_miss(name, model.model_fields) or f" It takes {', '.join(model.model_fields)}."
     return f"{name}: there is no such input.{remedy}"
 
 

@@ -34,6 +34,11 @@ def for_container(step: StepView) -> Grants:
     )
     yield Grant("cloudwatch:PutMetricData ecr:GetAuthorizationToken", ["*"])
     yield Grant("ecr:BatchCheckLayerAvailability BatchGetImage GetDownloadUrlForLayer", repositories(step))
+    yield from for_network(step)
+
+
+def for_network(step: StepView) -> Grants:
+    """The rights to join the step's VPC, if it has one."""
     from_team = any(path.endswith("Subnets") for path, _ in step.team_defaults())
     if step.has("vpc_subnets") or step.fields("Subnets", WHOLE_REQUESTS) or from_team:
         yield Grant(_NETWORK, ["*"])

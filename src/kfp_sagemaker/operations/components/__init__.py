@@ -1,0 +1,1 @@
+"""What the operations for inference components and adapters share."""
