@@ -37,6 +37,10 @@ def is_accelerated(instance_type: str) -> bool:
     return bool(re.match(r"ml\.(gr?|p|trn|inf|dl)\d", instance_type))
 
 
+def has_gpu(instance_type: str) -> bool:
+    return bool(re.match(r"ml\.[gp]r?\d", instance_type))
+
+
 def variant_fields(types: Sequence[str]) -> dict[str, Any]:
     """A variant's `InstanceType` or `InstancePools`. Raises InputError for too many types."""
     require_at_most(types)
@@ -56,7 +60,7 @@ def job_resources(job: Mapping[str, Any]) -> dict[str, Any]:
     """The part that holds the instances, of a job's request or description, or of a trial's definition."""
     cluster = job.get("ProcessingResources", {}).get("ClusterConfig")
     flexible = job.get("HyperParameterTuningResourceConfig")
-    return cluster or job.get("TransformResources") or job.get("ResourceConfig") or flexible or {}
+    return cluster or flexible or job.get("TransformResources") or job.get("ResourceConfig") or {}
 
 
 def job_types(job: Mapping[str, Any]) -> list[str]:

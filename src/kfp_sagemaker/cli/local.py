@@ -14,6 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Literal
 
+from kfp_sagemaker.aws.instance_choices import read_types
 from kfp_sagemaker.aws.resources.kinds import LOG_COMMAND_SETTING
 from kfp_sagemaker.cli.command import Command
 from kfp_sagemaker.cli.local_copy import copy_files
@@ -80,18 +81,23 @@ class _FaultOptions(_InFolder):
         REQUIRED, "The fault to set, or `clear` to remove them all."
     )
     match: str = option(
-        "*", "A pattern for the operation's name (the first five kinds) or else the resource's."
+        "*",
+        "A pattern for the operation's name (the first five kinds) or else the resource's. "
+        "For capacity it may name instance types instead, with commas between: `ml.g6e.*,ml.p5.48xlarge`.",
     )
     times: int = option(
         1, "How often it strikes. 0 means until cleared, which a quota always is.", ge=0, le=10**9
     )
     seconds: float = option(
         0,
-        "The delay of late_logs (2), or when spot_interruption (1) or internal_error strikes.",
+        "The delay of late_logs (2), when spot_interruption (1) or internal_error strikes, "
+        "or how long a job waits in vain for capacity.",
         ge=0,
         le=86400,
     )
-    limit: int = option(0, "The quota, in instances.", ge=0, le=10**9)
+    limit: int = option(
+        0, "The quota, in instances. For the faults of a stream, a number of bytes.", ge=0, le=10**9
+    )
 
 
 def _serve(options: _Serve) -> None:
@@ -191,7 +197,9 @@ def _set_fault(options: _FaultOptions) -> dict[str, Any]:
         else:
             times = 0 if options.kind == "quota" else options.times
             seconds = options.seconds or _DEFAULT_SECONDS.get(options.kind, 0)
-            faults.add(Fault(options.kind, options.match, times, seconds, options.limit))
+            patterns = read_types(options.match) if options.kind == "capacity" else [options.match]
+            for pattern in patterns:
+                faults.add(Fault(options.kind, pattern, times, seconds, options.limit))
         return {"faults": [asdict(fault) for fault in faults.pending()]}
 
 

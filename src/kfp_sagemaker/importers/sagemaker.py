@@ -36,10 +36,8 @@ _INPUTS = {
     "checkpoint_config": ("CheckpointConfig",),
     "environment": ("Environment",),
 }
-_TUNING_ONLY = (
-    *("DefinitionName", "TuningObjective"),
-    *("HyperParameterRanges", "HyperParameterTuningResourceConfig"),
-)
+_FLEXIBLE = "HyperParameterTuningResourceConfig"
+_TUNING_ONLY = ("DefinitionName", "TuningObjective", "HyperParameterRanges", _FLEXIBLE)
 
 
 def read_tuning_manifest(root: FilePart) -> dict[str, Any]:
@@ -177,15 +175,33 @@ def _early_stopping(config: FilePart, definition: FilePart) -> dict[str, Any] | 
     return {"rule": "hyperband", "min_steps": resources.number("MinResource") or 1, "max_steps": most}
 
 
+def _resources(flexible: FilePart) -> dict[str, Any]:
+    """The tuner's own choice of instances as a ResourceConfig, with all its types in InstanceType."""
+    configs = flexible.parts("InstanceConfigs")
+    resources = {
+        key: value
+        for key, value in flexible.fields.items()
+        if key not in ("InstanceConfigs", "AllocationStrategy")
+    }
+    if not configs:
+        return resources
+    if len({(each.number("InstanceCount"), each.number("VolumeSizeInGB")) for each in configs}) > 1:
+        flexible.refuse(
+            "InstanceConfigs",
+            "a search gives every type the same count and volume. Make them alike, "
+            "or run the request with submit.",
+        )
+    types = ",".join(each.text("InstanceType", "") for each in configs)
+    return resources | configs[0].fields | {"InstanceType": types}
+
+
 def _job(root: FilePart, definition: FilePart) -> dict[str, Any]:
     """The definition as inputs of `search`. What has no input of its own goes into request_overrides."""
     if not definition.fields:
         return {}
-    if "HyperParameterTuningResourceConfig" in definition:
-        definition.refuse(
-            "HyperParameterTuningResourceConfig", "this belongs to SageMaker's tuner. Use ResourceConfig."
-        )
     rest = {key: value for key, value in definition.fields.items() if key not in _TUNING_ONLY}
+    if _FLEXIBLE in definition:
+        rest["ResourceConfig"] = _resources(definition.part(_FLEXIBLE))
     job: dict[str, Any] = {"network_isolation": False}  # The API's default, unlike the input's.
     for name, (key, *inner) in _INPUTS.items():
         if inner and key in rest:

@@ -9,7 +9,10 @@ from kfp_sagemaker.local.storage.database import Database
 # For these, `match` is tried on the operation's name. For the others, on the job's or endpoint's.
 # For `capacity` it may name instance types instead.
 CALL_FAULTS = ("throttle", "server_error", "denied", "disconnect", "lost_reply")
-RESOURCE_FAULTS = ("quota", "capacity", "internal_error", "spot_interruption", "late_logs", "rollback")
+RESOURCE_FAULTS = (
+    *("quota", "capacity", "internal_error", "spot_interruption", "late_logs", "rollback"),
+    *("broken_stream", "cut_stream", "split_stream"),
+)
 
 
 @dataclass(frozen=True)

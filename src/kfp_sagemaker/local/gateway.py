@@ -18,7 +18,7 @@ from kfp_sagemaker.local.errors import ApiError, unsupported
 from kfp_sagemaker.local.faults import CALL_FAULTS
 from kfp_sagemaker.local.s3 import routes
 from kfp_sagemaker.local.s3.request import S3Request
-from kfp_sagemaker.local.sagemaker import life_cycle, registry, resources, search
+from kfp_sagemaker.local.sagemaker import life_cycle, registry, resources, search, training_plans
 from kfp_sagemaker.local.sagemaker.hosting import autoscaling, endpoints, invocations, models, streaming
 from kfp_sagemaker.local.sagemaker.hosting.components import api as components
 from kfp_sagemaker.local.sagemaker.jobs import processing, training, transform
@@ -43,6 +43,7 @@ _MODULES = (
     components,
     registry,
     search,
+    training_plans,
 )
 _JSON_APIS = {
     "sagemaker": {name: operation for module in _MODULES for name, operation in module.OPERATIONS.items()},

@@ -19,7 +19,9 @@ from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
 from kfp_sagemaker.step.draft import RequestDraft
 from kfp_sagemaker.step.inputs import (
     DEFAULT_INSTANCE_TYPE,
+    INSTANCE_TYPES_HELP,
     AtLeastOne,
+    InstanceTypes,
     JobInputs,
     OwnFolderInputs,
     ReuseInputs,
@@ -89,9 +91,9 @@ class _TransformInputs(JobInputs, ReuseInputs, OwnFolderInputs):
     environment: TextMap = option(
         {}, "Environment variables, 16 at most.", role=Role.FOR_PROGRAM, to="Environment", group=Group.PROGRAM
     )
-    instance_type: str = option(
+    instance_type: InstanceTypes = option(
         DEFAULT_INSTANCE_TYPE,
-        "The instance type.",
+        INSTANCE_TYPES_HELP,
         to="TransformResources.InstanceType",
         group=Group.INSTANCES,
     )

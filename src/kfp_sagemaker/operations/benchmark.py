@@ -19,7 +19,7 @@ from kfp_sagemaker.aws.resources.logs import Listener
 from kfp_sagemaker.aws.resources.names import generated_name
 from kfp_sagemaker.aws.resources.resource import Description
 from kfp_sagemaker.aws.resources.results import billable_seconds
-from kfp_sagemaker.aws.resources.series import RunNext, job_series
+from kfp_sagemaker.aws.resources.series import RunNext, has_choice, job_series
 from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.errors import ServiceError
 from kfp_sagemaker.core.input_traits import Group, Role
@@ -114,7 +114,13 @@ def _plan(inputs: _BenchmarkInputs, planner: Planner) -> Plan[_PlannedRuns] | No
     shared = {key: value for key, value in draft.request.items() if key != TRAINING.name_field}
     defaulted = DefaultedFields.of(inputs, draft)
     fit_to_image(draft, script_mode)
-    check_budget(inputs, planner, draft.checked().request, inputs.runs)
+    first = PlannedJob(TRAINING, draft.checked(), policy)
+    check_budget(inputs, planner, first.create.request, inputs.runs)
+    if not planner.faults and has_choice(first):
+        draft.live_fields["ResourceConfig"] = "has only the type that the first run got, in the later runs"
+        if inputs.hourly_price:
+            message = "it is the price of one type, and there are several. Give one type, or no price."
+            planner.refuse(message, "hourly_price", "instance_type")
     if planner.faults:
         return None  # Each fault is then told once, not once for every run.
     if not policy.generated and len(last := f"{given_name}-run{inputs.runs}") > TRAINING.name_limit:

@@ -6,16 +6,19 @@ An update changes only what it names. Every other setting carries over from the 
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
+from kfp_sagemaker.aws.resources.training_plans import RESERVATION, plan_arn, reservation
 from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Group
 from kfp_sagemaker.core.inputs import option
 from kfp_sagemaker.operations.serving.deployment_plan import CONFIG_INPUTS, Target, plan_deployment
-from kfp_sagemaker.operations.serving.endpoint_inputs import EndpointInputs, VariantInputs
+from kfp_sagemaker.operations.serving.endpoint_inputs import EndpointInputs, Setting, VariantInputs
 from kfp_sagemaker.operations.serving.endpoint_rights import deployment_execution_rights, deployment_rights
 from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
-from kfp_sagemaker.step.inputs import DEFAULT_INSTANCE_TYPE, AtLeastOne, Tags
+from kfp_sagemaker.step.draft import known_region
+from kfp_sagemaker.step.inputs import DEFAULT_INSTANCE_TYPE, AtLeastOne, InstanceTypes, Tags, TrainingPlan
 from kfp_sagemaker.step.plan import Plan, Planner
-from kfp_sagemaker.step.rights.grants import Grants
+from kfp_sagemaker.step.rights.grants import Grant, Grants
+from kfp_sagemaker.step.rights.training_plans import training_plan_rights
 from kfp_sagemaker.step.rights.view import StepView
 
 # Each field of a variant, with the name of its inputs less their number.
@@ -29,7 +32,10 @@ _VARIANT_FIELDS = {
 }
 _NUMBERS = (1, 2, 3)
 _MODELS = tuple(f"model_name_{number}" for number in _NUMBERS)
-_VARIANT_INPUTS = tuple(f"{stem}_{number}" for number in _NUMBERS for stem in _VARIANT_FIELDS.values())
+_VARIANT_INPUTS = (
+    *(f"{stem}_{number}" for number in _NUMBERS for stem in _VARIANT_FIELDS.values()),
+    "training_plan",
+)
 # What an update can change without a new config.
 _OTHER_CHANGES = ("autoscaling", "tags", "endpoint_tags", "endpoint_config_tags", "request_overrides")
 
@@ -39,10 +45,16 @@ class _DeployInputs(EndpointInputs):
     model_name: str = option(
         "", "The model to serve. Another name for `model_name_1`.", same_as="model_name_1"
     )
-    instance_type: str = option(
+    instance_type: InstanceTypes = option(
         "",
-        "The instance type. Another name for `instance_type_1`.",
+        "The instance type, or several with commas between. Another name for `instance_type_1`.",
         same_as="instance_type_1",
+        group=Group.INSTANCES,
+    )
+    training_plan: TrainingPlan = option(
+        "",
+        "The name or ARN of a training plan that you have bought, whose instances variant 1 is to use. "
+        "The endpoint stops serving when the plan ends.",
         group=Group.INSTANCES,
     )
     update_endpoint: bool = option(
@@ -64,8 +76,10 @@ class _DeployInputs(EndpointInputs):
         "The name of variant 1. In an update it chooses the variant, if there are several.",
         group=Group.VARIANTS,
     )
-    instance_type_1: str = option(
-        DEFAULT_INSTANCE_TYPE, "The instance type of variant 1.", group=Group.VARIANTS
+    instance_type_1: InstanceTypes = option(
+        DEFAULT_INSTANCE_TYPE,
+        "The instance type of variant 1. Several, with commas between, are pools in order of preference.",
+        group=Group.VARIANTS,
     )
     initial_instance_count_1: AtLeastOne = option(
         1, "The number of instances of variant 1.", group=Group.VARIANTS
@@ -80,7 +94,7 @@ class _DeployInputs(EndpointInputs):
         "", "The model of variant 2. Blank adds no such variant.", group=Group.VARIANTS
     )
     variant_name_2: str = option("variant-name-2", "The name of variant 2.", group=Group.VARIANTS)
-    instance_type_2: str = option(
+    instance_type_2: InstanceTypes = option(
         DEFAULT_INSTANCE_TYPE, "The instance type of variant 2.", group=Group.VARIANTS
     )
     initial_instance_count_2: AtLeastOne = option(
@@ -96,7 +110,7 @@ class _DeployInputs(EndpointInputs):
         "", "The model of variant 3. Blank adds no such variant.", group=Group.VARIANTS
     )
     variant_name_3: str = option("variant-name-3", "The name of variant 3.", group=Group.VARIANTS)
-    instance_type_3: str = option(
+    instance_type_3: InstanceTypes = option(
         DEFAULT_INSTANCE_TYPE, "The instance type of variant 3.", group=Group.VARIANTS
     )
     initial_instance_count_3: AtLeastOne = option(
@@ -124,12 +138,17 @@ def plan_deploy(inputs: _DeployInputs, planner: Planner) -> Plan[Deployment]:
         )
         for number in _NUMBERS
     ]
+    if inputs.training_plan:
+        planned = reservation(plan_arn(inputs.training_plan, known_region(planner)))
+        setting = Setting(planned, "training_plan", inputs.was_given("training_plan"))
+        variants[0] = variants[0].with_setting(RESERVATION, setting)
     target = Target(
         inputs.endpoint_name,
         variants if _makes_a_config(inputs, planner) else None,
         may_update=inputs.update_endpoint,
         config_name=inputs.endpoint_config_name,
         more_tags=inputs.endpoint_tags,
+        training_plan=inputs.training_plan,
     )
     deployment = plan_deployment(inputs, target, planner)
     names = {"endpoint_name": deployment.endpoint_name, "endpoint_config_name": deployment.config_name}
@@ -176,6 +195,10 @@ def _rights(step: StepView) -> Grants:
         makes_config=step.has("model_name_1") or not step.has("endpoint_config_name"),
         may_update=step.has("update_endpoint"),
     )
+    # A model that is made from a version does not show its image, which decides the AMI.
+    yield Grant("DescribeModelPackage", [step.sagemaker("model-package", "*")])
+    updating = ["UpdateEndpoint"] if step.has("update_endpoint") else []
+    yield from training_plan_rights(step, " ".join([ENDPOINT_CONFIG.create, ENDPOINT.create, *updating]))
 
 
 OPERATION = Operation(

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws, or_warn
+from kfp_sagemaker.aws.instance_choices import chosen_type, job_types
 from kfp_sagemaker.aws.resources.failures import JobFailedError, list_trials
 from kfp_sagemaker.aws.resources.jobs import PlannedJob, run_job
 from kfp_sagemaker.aws.resources.kinds import TRAINING, TUNING
@@ -232,6 +233,8 @@ def run_tuning(planned: PlannedJob, aws: Aws) -> _TuningOutputs:
     assert best.job and overall.job and best.value is not None and overall.value is not None
     metric, tuned = best.objective["MetricName"], best.summary["TunedHyperParameters"]
     log.info("Best %s: %.6g, with %s", metric, best.value, as_given_text(tuned, best.job))
+    if len(types := job_types(tuning.get("TrainingJobDefinition", {}))) > 1 and chosen_type(best.job):
+        log.info("That trial got %s, out of %s.", chosen_type(best.job), ", ".join(types))
     winners = {"BestTrainingJob": best.for_report()}
     if "OverallBestTrainingJob" in tuning:
         winners["OverallBestTrainingJob"] = overall.for_report()

@@ -22,7 +22,7 @@ from kfp_sagemaker.step.budget import check_budget
 from kfp_sagemaker.step.creation import finish_job
 from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
 from kfp_sagemaker.step.draft import RequestDraft
-from kfp_sagemaker.step.inputs import JobInputs, Map, OwnFolderInputs
+from kfp_sagemaker.step.inputs import JobInputs, Map, OwnFolderInputs, SpotWaitInputs
 from kfp_sagemaker.step.plan import Plan, Planner
 from kfp_sagemaker.step.rights import execution_role
 from kfp_sagemaker.step.rights.jobs import run_jobs
@@ -35,13 +35,14 @@ _RUNNERS: dict[str, Callable[[PlannedJob, Aws], Outputs]] = {
 }
 
 
-class _SubmitInputs(JobInputs, OwnFolderInputs):
+class _SubmitInputs(JobInputs, OwnFolderInputs, SpotWaitInputs):
     defaults_sections = ("TrainingJob", "ProcessingJob", "TransformJob")
 
     request: Map = option(
         REQUIRED,
         "The Create request of a training, tuning, transform or processing job, or its manifest for AWS's "
-        "Kubernetes controller (ACK). The team's defaults fill in what it leaves out.",
+        "Kubernetes controller (ACK). The team's defaults fill in what it leaves out. Its InstanceType may "
+        "name several types, with commas between.",
         role=Role.REQUEST,
     )
     job_name: str = option(

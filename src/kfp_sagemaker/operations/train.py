@@ -1,6 +1,8 @@
 """Runs a SageMaker training job, shows its log, and outputs the model's location."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +11,12 @@ from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.failures import JobFailedError
 from kfp_sagemaker.aws.resources.jobs import REUSED, PlannedJob, run_job
 from kfp_sagemaker.aws.resources.kinds import TRAINING
-from kfp_sagemaker.aws.resources.resource import Description
+from kfp_sagemaker.aws.resources.resource import Description, Resource
 from kfp_sagemaker.aws.resources.results import billable_seconds, final_metrics, model_artifact_url
 from kfp_sagemaker.bootstrap import needs
+from kfp_sagemaker.core.input_traits import Group
+from kfp_sagemaker.core.inputs import option
+from kfp_sagemaker.operations.training import reserved
 from kfp_sagemaker.operations.training.inputs import TrainInputs
 from kfp_sagemaker.operations.training.request import (
     check_script,
@@ -28,15 +33,24 @@ from kfp_sagemaker.step.artifacts import Html, ModelPointer, Scores, with_report
 from kfp_sagemaker.step.budget import check_budget
 from kfp_sagemaker.step.creation import finish_job
 from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
-from kfp_sagemaker.step.inputs import ReuseInputs
+from kfp_sagemaker.step.inputs import ReuseInputs, TrainingPlan
 from kfp_sagemaker.step.plan import Plan, Planner
 from kfp_sagemaker.step.rights import execution_role
+from kfp_sagemaker.step.rights.grants import Grants
+from kfp_sagemaker.step.rights.training_plans import training_plan_rights
+from kfp_sagemaker.step.rights.view import StepView
 
 log = logging.getLogger(__name__)
 
 
 class _TrainInputs(TrainInputs, ReuseInputs):
     """The inputs of `train`."""
+
+    training_plan: TrainingPlan = option(
+        "",
+        "The name or ARN of a training plan that you have bought, whose instances the job is to use.",
+        group=Group.INSTANCES,
+    )
 
 
 class _TrainOutputs(Outputs):
@@ -52,10 +66,19 @@ class _TrainOutputs(Outputs):
     scores: Scores = output("The metrics as an artifact, by which KFP compares runs.")
 
 
-def plan_training(inputs: _TrainInputs, planner: Planner) -> Plan[PlannedJob]:
+@dataclass(frozen=True)
+class _PlannedTraining:
+    job: PlannedJob
+    training_plan: str
+
+
+def plan_training(inputs: _TrainInputs, planner: Planner) -> Plan[_PlannedTraining]:
     inputs = with_one_checkpoint_folder(inputs, planner)
     draft, script_mode = draft_training(inputs, planner)
+    if inputs.training_plan:
+        reserved.put_plan(draft, inputs.training_plan, inputs.role)
     name, policy = finish_job(inputs, draft, TRAINING)
+    training_plan = inputs.training_plan if reserved.place_plan(draft) else ""
     if inputs.checkpoint_prefix:
         checkpoints = draft.request.setdefault("CheckpointConfig", {})
         if not isinstance(checkpoints, dict) or "S3Uri" in checkpoints:
@@ -76,15 +99,24 @@ def plan_training(inputs: _TrainInputs, planner: Planner) -> Plan[PlannedJob]:
     }
     create = draft.checked()
     check_budget(inputs, planner, create.request)
-    return Plan(PlannedJob(TRAINING, create, policy), preview)
+    return Plan(_PlannedTraining(PlannedJob(TRAINING, create, policy), training_plan), preview)
 
 
-def run_training(planned: PlannedJob, aws: Aws) -> _TrainOutputs:
+def _run_planned(planned: _PlannedTraining, aws: Aws) -> _TrainOutputs:
+    if not planned.training_plan:
+        return run_training(planned.job, aws)
+    job, check = reserved.on_plan(aws, planned.job, planned.training_plan)
+    return run_training(job, aws, check)
+
+
+def run_training(
+    planned: PlannedJob, aws: Aws, on_attempt: Callable[[Resource], None] = lambda _: None
+) -> _TrainOutputs:
     request = planned.create.request
     watcher = _MetricWatcher(request.get("AlgorithmSpecification", {}).get("MetricDefinitions", []))
 
     try:
-        job = run_job(aws, planned, [watcher.feed], watcher.observe)
+        job = run_job(aws, planned, [watcher.feed], watcher.observe, on_attempt)
     except JobFailedError as failure:
         failed, place = failure.description, request["OutputDataConfig"]
         report = watcher.report(failed, list(failure.last_lines))
@@ -152,10 +184,15 @@ class _MetricWatcher:
         return TrainingReport(job, self._monitor.series(), warnings, last_lines, faults=self._faults)
 
 
+def _rights(step: StepView) -> Grants:
+    yield from training_rights(step)
+    yield from training_plan_rights(step, TRAINING.create)
+
+
 OPERATION = Operation(
     "SageMaker - Training Job",
     plan_training,
-    run_training,
+    _run_planned,
     Usage(
         examples.JOB
         | {"job_name": "digits", "hyperparameters": {"epochs": 10}}
@@ -163,7 +200,7 @@ OPERATION = Operation(
         | {"model_artifact_path": examples.MODELS},
         often=f"{examples.CODE_INPUTS} channels",
     ),
-    rights=training_rights,
+    rights=_rights,
     execution_rights=execution_role.for_job,
     creates=(TRAINING,),
     launcher="train.py",

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kfp_sagemaker.aws.instance_choices import job_resources, job_types
 from kfp_sagemaker.aws.resources.results import billable_seconds
 from kfp_sagemaker.aws.script_arguments import as_given_text
 from kfp_sagemaker.core.secrets import masked
@@ -93,10 +94,18 @@ def hyperparameter_facts(hyperparameters: Mapping[str, str]) -> Facts:
 
 def instances(job: Mapping[str, Any]) -> str | None:
     """The machines of a job, or of a tuning job's definition, with their counts."""
-    resources = job.get("ResourceConfig") or job.get("HyperParameterTuningResourceConfig") or {}
-    groups = resources.get("InstanceGroups") or [resources]
-    named = [f"{g.get('InstanceCount', 1)} × {g['InstanceType']}" for g in groups if "InstanceType" in g]
-    return ", ".join(named) + (", spot" if job.get("EnableManagedSpotTraining") else "") or None
+    resources = job_resources(job)
+    choices = resources.get("InstancePreferences") or resources.get("InstanceConfigs")
+    count = resources.get("SelectedInstanceCount") or resources.get("InstanceCount", 1)
+    if chosen := resources.get("SelectedInstanceType"):
+        words = f"{count} × {chosen}, out of {', '.join(job_types(job))}"
+    else:
+        entries = choices or resources.get("InstanceGroups") or [resources]
+        named = [
+            f"{e.get('InstanceCount', count)} × {e['InstanceType']}" for e in entries if "InstanceType" in e
+        ]
+        words = (" or " if choices else ", ").join(named)
+    return words + (", spot" if job.get("EnableManagedSpotTraining") else "") or None
 
 
 def _failure(job: Mapping[str, Any], last_lines: Sequence[str]) -> Text | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from kfp_sagemaker.aws.client.polling import poll_interval
 from kfp_sagemaker.aws.client.session import Aws
-from kfp_sagemaker.aws.resources.jobs import JobPolicy, capacity_pause, failed_by_service, lacked_capacity
+from kfp_sagemaker.aws.resources.jobs import JobPolicy, failed_by_service
 from kfp_sagemaker.aws.resources.kinds import RUNNING, TRAINING
 from kfp_sagemaker.aws.resources.names import run_of
 from kfp_sagemaker.aws.resources.quotas import QuotaInUseError
@@ -86,7 +86,6 @@ class Driver:
             stops_early=bool(search.early_stopping),
         )
         self._jobs: dict[int, TrialJob] = {}
-        self._capacity_retries: Counter[int] = Counter()
         self._service_failures: Counter[int] = Counter()
         self._quota_blocked_until = 0.0
         self.trials: list[Trial] = []
@@ -247,7 +246,9 @@ class Driver:
             return True
         self._schedule(job)
         if job.status in RUNNING:
-            if not trial.reason:
+            if not trial.reason and job.turns.gives_up_on(job.resource, job.description):
+                job.stop()
+            elif not trial.reason:
                 self._judge(trial, job)
             elif job.status == "InProgress":
                 job.stop()  # The first request was lost, with a driver or before the job could be seen.
@@ -264,7 +265,9 @@ class Driver:
 
     def _runs_again(self, trial: Trial, job: TrialJob) -> bool:
         spent = replace(trial, billable_seconds=trial.billable_seconds + job.seconds_billed())
-        if job.interrupted and job.status != "Completed":
+        if (pause := job.turns.next_turn(job.resource, job.description)) is not None:
+            self._try_again(spent, "there was no capacity").due += pause
+        elif job.interrupted and job.status != "Completed":
             self._try_again(spent, "it was cancelled with an earlier attempt of the step")
         elif (
             failed_by_service(job.description)
@@ -272,13 +275,6 @@ class Driver:
         ):
             self._service_failures[trial.number] += 1
             self._try_again(spent, f"the service failed its job ({job.description['FailureReason']})")
-        elif (
-            lacked_capacity(job.description)
-            and self._capacity_retries[trial.number] < self._policy.capacity_retries
-        ):
-            pause = capacity_pause(self._capacity_retries[trial.number])
-            self._capacity_retries[trial.number] += 1
-            self._try_again(spent, "there was no capacity").due += pause
         return self._jobs[trial.number] is not job
 
     def _try_again(self, trial: Trial, why: str) -> TrialJob:
@@ -286,7 +282,8 @@ class Driver:
         fresh = self._search.requests.new_trial(trial.number, trial.proposal, trial.attempt + 1)
         fresh = self.trials[trial.number] = replace(fresh, billable_seconds=trial.billable_seconds)
         self._journal.update(fresh)
-        self._jobs[trial.number] = TrialJob(self._setting, fresh)
+        earlier = self._jobs.get(trial.number)
+        self._jobs[trial.number] = TrialJob(self._setting, fresh, earlier.turns if earlier else None)
         return self._jobs[trial.number]
 
     def _judge(self, trial: Trial, job: TrialJob) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from kfp_sagemaker.aws.client.s3 import join_uri
 from kfp_sagemaker.aws.client.session import AwsError, unless_missing
+from kfp_sagemaker.aws.instance_choices import chosen_type
+from kfp_sagemaker.aws.resources.capacity import CapacityTurns
 from kfp_sagemaker.aws.resources.failures import job_failure, regex_advice
 from kfp_sagemaker.aws.resources.interruptions import SpotInterruptions
 from kfp_sagemaker.aws.resources.job_metrics import UNCHECKED, CheckedMetrics, MetricLog
@@ -51,10 +53,23 @@ class TrialContext:
 class TrialJob:
     """What the driver knows of the job while it runs."""
 
-    def __init__(self, setting: TrialContext, trial: Trial, *, resumed: bool = False) -> None:
-        """`resumed` says that an earlier driver proposed the trial, and so may have created its job."""
+    def __init__(
+        self,
+        setting: TrialContext,
+        trial: Trial,
+        turns: CapacityTurns | None = None,
+        *,
+        resumed: bool = False,
+    ) -> None:
+        """Prepares the attempt.
+
+        Args:
+            turns: Those of the trial's earlier attempts, which decide this one's instance type.
+            resumed: An earlier driver proposed the trial, and so may have created its job.
+        """
+        self.turns = turns or setting.policy.turns()
         self._setting, self._aws = setting, setting.folder.aws
-        request = setting.requests.request(trial)
+        request = self.turns.request(setting.requests.request(trial))
         self.resource = Resource(self._aws, TRAINING, request, ours=setting.policy.generated, sent=resumed)
         self.description: Description = {}
         self.exists = False
@@ -69,8 +84,10 @@ class TrialJob:
     def adopt(self) -> None:
         """Takes over the job of a resumed trial, if it was ever created."""
         if found := self.resource.find():
-            self.resource.request = format_1.as_sent_for(found, self.resource.request)
+            request = self._setting.policy.fallback.on_type(chosen_type(found), self.resource.request)
+            self.resource.request = format_1.as_sent_for(found, request)
             self.resource.adopt(found)
+            self.turns.observe(self.resource, found)
             self.exists, self.description = True, found
             timed_out = found.get("SecondaryStatus") in ("MaxRuntimeExceeded", "MaxWaitTimeExceeded")
             self.interrupted = self.status in ("Stopping", "Stopped") and not timed_out
@@ -90,6 +107,7 @@ class TrialJob:
         """Renews the description. Returns whether there is one."""
         self.description = self.resource.find() or {}
         self._spot_interruptions.tell(self.description)
+        self.turns.observe(self.resource, self.description)
         return bool(self.description)
 
     def stop(self) -> None:
@@ -236,9 +254,8 @@ class TrialJob:
         if trial.reason and (self.status == "Stopped" or failed_by_service(self.description)):
             return "stopped", trial.reason
         if not completed:
-            return "failed", str(
-                job_failure(self._aws, TRAINING, self.description, self._log.tail.last_lines)
-            )
+            failure = job_failure(self._aws, TRAINING, self.description, self._log.tail.last_lines)
+            return "failed", f"{self.turns.shortage(self.description)}\n{failure}".lstrip()
         if objective is None or value is not None:
             return "completed", ""
         if curve:

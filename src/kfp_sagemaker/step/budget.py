@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+from kfp_sagemaker.aws.instance_choices import in_words, job_resources, job_types
 from kfp_sagemaker.core.input_traits import Role
 from kfp_sagemaker.step.defaults_format import value_at
 from kfp_sagemaker.step.inputs import JobInputs, Map
+from kfp_sagemaker.step.instance_lists import TYPES_SHOWN
 from kfp_sagemaker.step.plan import Planner
 
 # SageMaker's limit for a job that sets none.
@@ -22,9 +24,11 @@ def check_budget(
     """
     if planner.faults:
         return
+    listed = planner.shown.get(TYPES_SHOWN, [])
     if "TransformResources" in request:
         planner.shown["worst_case_instance_hours"] = None
-        planner.worst_case = "A transform job has no time limit, and so no worst case."
+        where = f" on {in_words(listed)}" if listed else ""
+        planner.worst_case = f"A transform job{where} has no time limit, and so no worst case."
         # A team's default is meant for every step, and holds those that have a time limit.
         if inputs.was_given("max_instance_hours") and inputs.max_instance_hours:
             planner.refuse(
@@ -38,7 +42,9 @@ def check_budget(
     hours = min(jobs * count * seconds, cap) / 3600
     planner.shown["worst_case_instance_hours"] = round(hours, 3)
     noun = "jobs" if jobs > 1 else "job"
-    how = f"{jobs:,} {noun} on {count:,} x {_type_of(request)} for {seconds / 3600:.4g} h"
+    how = (
+        f"{jobs:,} {noun} on {count:,} x {in_words(listed) or _types_of(request)} for {seconds / 3600:.4g} h"
+    )
     if cap < jobs * count * seconds:
         how += ", cut short by the step's other limits"
     worst = f"{round(hours, 3):,.12g} instance-hours: {how}"
@@ -54,19 +60,17 @@ def check_budget(
 
 def instances_of(job: Map) -> int:
     """The number of instances of a job or a trial. Where it lists alternatives, this is the largest."""
-    resources = _resources(job)
+    resources = job_resources(job)
     groups = sum(each.get("InstanceCount", 0) for each in resources.get("InstanceGroups", []))
     choices = (*resources.get("InstancePreferences", []), *resources.get("InstanceConfigs", []), resources)
     return int(max(groups, 1, *(each.get("InstanceCount", 0) for each in choices)))
 
 
-def _resources(job: Map) -> Map:
-    places = ("ResourceConfig", "HyperParameterTuningResourceConfig", "ProcessingResources.ClusterConfig")
-    return next(filter(None, (value_at(job, place) for place in places)), {})
-
-
-def _type_of(job: Map) -> str:
-    return str(_resources(job).get("InstanceType", "instances of several types"))
+def _types_of(job: Map) -> str:
+    types = job_types(job)
+    if "InstanceGroups" in job_resources(job) or not types:
+        return "instances of several types"
+    return in_words(types)
 
 
 def _billed_seconds(job: Map) -> int:
@@ -75,7 +79,7 @@ def _billed_seconds(job: Map) -> int:
     The time limit covers SageMaker's own restarts too.
     """
     limit = value_at(job, "StoppingCondition.MaxRuntimeInSeconds") or _USUAL_SECONDS
-    return int(limit + _resources(job).get("KeepAlivePeriodInSeconds", 0))
+    return int(limit + job_resources(job).get("KeepAlivePeriodInSeconds", 0))
 
 
 def _trials(tuning: Map) -> tuple[Map, int, float]:

@@ -4,16 +4,19 @@ import re
 from typing import Any
 
 from kfp_sagemaker.aws.framework_images import find_image, is_legacy_xgboost
+from kfp_sagemaker.aws.instance_choices import read_types
 from kfp_sagemaker.aws.resources.jobs import JobPolicy
 from kfp_sagemaker.aws.resources.kinds import JOB_KINDS, ResourceKind
 from kfp_sagemaker.aws.resources.names import RUN_TAG, generated_name, tag_value, with_tag
 from kfp_sagemaker.aws.resources.reuse import ReusePlace, unseen_part
+from kfp_sagemaker.core.errors import InputError
 from kfp_sagemaker.core.input_traits import Role
 from kfp_sagemaker.core.inputs import Inputs
 from kfp_sagemaker.step.draft import RequestDraft
 from kfp_sagemaker.step.executor_input import is_in_pod
 from kfp_sagemaker.step.first_defaults import DefaultedFields
-from kfp_sagemaker.step.inputs import CreateInputs, JobInputs, OwnFolderInputs, ReuseInputs
+from kfp_sagemaker.step.inputs import CreateInputs, JobInputs, OwnFolderInputs, ReuseInputs, SpotWaitInputs
+from kfp_sagemaker.step.instance_lists import spell_out_types
 from kfp_sagemaker.step.plan import Planner
 from kfp_sagemaker.step.short_forms import split_commas
 from kfp_sagemaker.step.staging_folder import apart_from_output
@@ -29,7 +32,7 @@ def framework_image(
     """One of AWS's images, or "" after noting why there is none.
 
     Args:
-        variant: The inputs framework_version, py_version and instance_type.
+        variant: The inputs framework_version, py_version and instance_type, which may name several types.
         ways: The input that gave `name`, then all that could have chosen an image.
     """
     if ways[0] == "framework" and not variant[0]:
@@ -39,7 +42,7 @@ def framework_image(
         return ""
     image = ""
     with planner.reading(*ways, "framework_version", "py_version", "instance_type", "region"):
-        image = find_image(name, *variant, planner.region, scope)
+        image = _one_image(name, variant, planner.region, scope)
     if is_legacy_xgboost(image):
         planner.refuse(
             "when it is blank, `latest` or `1`, xgboost is the legacy image (XGBoost 0.72), which AWS says "
@@ -48,6 +51,22 @@ def framework_image(
             rule="legacy-xgboost",
         )
     return image
+
+
+def _one_image(name: str, variant: tuple[str, str, str], region: str, scope: str) -> str:
+    """A request has one image, whichever of its types AWS chooses."""
+    version, python, types = variant
+    images = {
+        each: find_image(name, version, python, each, region, scope) for each in read_types(types) or [""]
+    }
+    first, *others = images
+    if other := next((each for each in others if images[each] != images[first]), None):
+        tags = [images[each].rpartition("/")[2] for each in (first, other)]
+        raise InputError(
+            f"{first} needs the image {tags[0]}, and {other} needs {tags[1]}. One image must serve every "
+            "type in instance_type, so list only types with the same kind of processor, or give an image."
+        )
+    return images[first]
 
 
 def refuse_unused(inputs: Inputs, planner: Planner, winner: str, *others: str) -> None:
@@ -94,6 +113,8 @@ def finish_job(
         is_template: Many jobs are made from the request, and none of them has its name.
     """
     generated = finish(inputs, draft, kind, "job_name")
+    spot_wait = inputs.capacity_wait if isinstance(inputs, SpotWaitInputs) else 0
+    fallback = spell_out_types(draft, kind, spot_wait)
     if not generated and not is_template:
         _keep_defaults_of_existing_job(inputs, draft, kind)
     if is_in_pod() and generated and not inputs.run_key and not inputs.dry_run:
@@ -102,7 +123,7 @@ def finish_job(
         )
         draft.planner.warn(message, "run_key")
     resumable = generated and bool(inputs.run_key)
-    if resumable or inputs.capacity_retries:
+    if resumable or inputs.capacity_retries or fallback.types:
         draft.live_fields[kind.name_field] = "gets a suffix after an attempt that ended without a result"
     return str(draft.request[kind.name_field]), JobPolicy(
         generated=generated,
@@ -112,6 +133,7 @@ def finish_job(
         capacity_retries=inputs.capacity_retries,
         reuse=_reuse_place(inputs, draft) if isinstance(inputs, ReuseInputs) and inputs.reuse else None,
         refuses_other_files=isinstance(inputs, OwnFolderInputs) and not inputs.allow_other_files,
+        fallback=fallback,
     )
 
 

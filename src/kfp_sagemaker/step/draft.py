@@ -29,6 +29,8 @@ class RequestDraft:
         self.live_fields: dict[str, str] = {}
         # The rules that cannot be judged yet, while the request is only a template for others.
         self.postponed_rules: Collection[str] = ()
+        # Each makes a request that a later attempt may send in place of this one. They are checked too.
+        self.variations: list[Callable[[dict[str, Any]], dict[str, Any]]] = []
         self._sources: dict[FieldPath, tuple[str, ...]] = {}
 
     def put(self, path: str, value: Any, *sources: str) -> None:
@@ -62,6 +64,18 @@ class RequestDraft:
     def fields_from(self, name: str) -> list[FieldPath]:
         """The fields that this input alone has set."""
         return [path for path, sources in self._sources.items() if sources == (name,)]
+
+    def sources_of(self, path: str) -> tuple[str, ...]:
+        """The inputs that have set a dotted field, or the nearest part that holds it."""
+        return self._sources_at(_steps(path))
+
+    def _sources_at(self, path: FieldPath) -> tuple[str, ...]:
+        starts = (path[:length] for length in range(len(path), -1, -1))
+        return next((self._sources[start] for start in starts if start in self._sources), ())
+
+    def part(self, path: str) -> Any:
+        """The request's value at a dotted path, or None."""
+        return _part_at(self.request, _steps(path))
 
     def complete(self, overrides: dict[str, Any]) -> None:
         """Adds the team's tags and other defaults, and then the input request_overrides, which wins."""
@@ -129,8 +143,9 @@ class RequestDraft:
         self.planner.defaults.drop_unfit_volume_key(self.request)
         remember(self.request)
         sent = self.planner.secrets.request_to_send(self.request)
-        found = request_violations(self.operation, sent, self._region(), self.service)
-        self.note(each for each in in_force(found, self.postponed_rules) if not excused(each))
+        for request in (sent, *(vary(sent) for vary in self.variations)):
+            found = request_violations(self.operation, request, known_region(self.planner), self.service)
+            self.note(each for each in in_force(found, self.postponed_rules) if not excused(each))
         request, sources = copy.deepcopy(self.request), dict(self._sources)
         call = Call(self.operation, request, self.service, dict(self.uploads), sources=sources)
         return call.when("", **self.live_fields)
@@ -158,15 +173,16 @@ class RequestDraft:
         paths = (path for path in (violation.path, *violation.related) if path != REGION)
         return violation.kind != "unknown" and any(_part_at(self.request, path) is None for path in paths)
 
-    def _region(self) -> str:
-        """The step's region, or "" where it is not known. A dry run needs none."""
-        with contextlib.suppress(InputError):
-            return self.planner.region if self.planner.knows_region else ""
-        return ""
-
     def attribute_the_rest_to(self, source: str) -> None:
         """Names the input to blame for a fault in any field that has no source of its own."""
         self._sources[()] = (source,)
+
+
+def known_region(planner: Planner) -> str:
+    """The step's region, or "" where it is not known. A dry run needs none."""
+    with contextlib.suppress(InputError):
+        return planner.region if planner.knows_region else ""
+    return ""
 
 
 def _steps(path: str) -> FieldPath:

@@ -24,6 +24,7 @@ from kfp_sagemaker.step.short_forms import (
 Map = dict[str, Any]
 
 DEFAULT_INSTANCE_TYPE = "ml.m5.xlarge"
+INSTANCE_TYPES_HELP = "The instance type, or several with commas between, in order of preference."
 
 TextMap = Annotated[dict[str, str], BeforeValidator(text_map)]
 # Its values keep their types, since a script is to get the text "true" as text, and true as a boolean.
@@ -75,6 +76,13 @@ def _instance_types(text: str) -> str:
 InstanceTypes = Annotated[CommaList, AfterValidator(_instance_types)]
 Region = Annotated[str, _matching(r"[a-z]{2,4}(-[a-z]+){1,2}-\d{1,2}", "a region, such as us-east-1")]
 RoleArn = Annotated[str, _matching(r"arn:aws[a-z-]*:iam::\d{12}:role/[!-~]+", "a role's ARN")]
+TrainingPlan = Annotated[
+    str,
+    _matching(
+        r"(arn:aws[a-z-]*:sagemaker:[a-z0-9-]+:\d{12}:training-plan/)?[a-zA-Z0-9][a-zA-Z0-9-]{0,63}",
+        "the name or the ARN of a training plan",
+    ),
+]
 NamePrefix = Annotated[
     str, _matching(r"[a-zA-Z0-9][a-zA-Z0-9-]*", "made of letters, digits and inner hyphens")
 ]
@@ -219,6 +227,17 @@ class JobInputs(WaitsForQuota):
         "Refuses the step if its worst case takes more instance-hours. 0 is no limit.",
         ge=0,
         group=Group.LIMITS,
+    )
+
+
+class SpotWaitInputs(Inputs):
+    """The input of an operation that may try several types for a spot job."""
+
+    capacity_wait: int = option(
+        600,
+        "For spot with several types: seconds to wait for one type before the step tries the next.",
+        ge=1,
+        group=Group.SPOT,
     )
 
 

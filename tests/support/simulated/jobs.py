@@ -5,12 +5,15 @@ import io
 import tarfile
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 
+from kfp_sagemaker.aws.instance_choices import job_resources, job_types
 from kfp_sagemaker.aws.resources.kinds import TRAINING, TUNING
 from support.simulated.replies import arn_of, error, invalid, missing, over_quota
 
 STOPPING_SECONDS = 5
 POOL_DELAY_SECONDS = 3
+NO_CAPACITY = "CapacityError: Unable to provision requested ML compute capacity."
 FINAL = "FinalHyperParameterTuningJobObjectiveMetric"
 
 
@@ -50,6 +53,7 @@ class Job:
     stopped: float | None = None
     reuses_pool: bool = False
     pool_ended_as: str = ""
+    instance_type: str | None = ""  # The one that it got. None if all that it asked for were scarce.
 
     @property
     def name(self):
@@ -82,7 +86,67 @@ class Job:
 
 
 class Jobs:
-    """A part of `World`."""
+    """A part of `World`.
+
+    The instance types in `scarce` have no capacity. A job that can get none fails, unless it is a spot job or
+    has a MaxPendingTimeInSeconds: then it waits for as long as it may, and ends Stopped.
+    """
+
+    scarce = frozenset()
+
+    @cached_property
+    def plans(self):
+        """The descriptions of the training plans, by name."""
+        return {}
+
+    def add_plan(self, name, instance_type, hours=72, starts_in=0, count=2, target="training-job", **more):
+        start = self.clock.now() + starts_in
+        times = {"StartTime": start, "EndTime": start + hours * 3600}
+        times = {key: datetime.fromtimestamp(value, UTC) for key, value in times.items()}
+        self.plans[name] = {
+            "TrainingPlanName": name,
+            "TrainingPlanArn": f"arn:aws:sagemaker:us-east-1:123456789012:training-plan/{name}",
+            "Status": "Scheduled" if starts_in > 0 else "Active",
+            "TotalInstanceCount": count,
+            "AvailableInstanceCount": count,
+            "TargetResources": [target],
+            "ReservedCapacitySummaries": [{"InstanceType": instance_type, **times}],
+            **times,
+            **more,
+        }
+        return self.plans[name]["TrainingPlanArn"]
+
+    def _describe_training_plan(self, TrainingPlanName):
+        if TrainingPlanName not in self.plans:
+            raise error("ResourceNotFound", f"Could not find the training plan {TrainingPlanName}.")
+        return copy.deepcopy(self.plans[TrainingPlanName])
+
+    def _provision_job(self, job):
+        types = job_types(job.request) or [""]
+        job.instance_type = next((each for each in types if each not in self.scarce), None)
+        if job.instance_type is None:
+            limits = job.request.get("StoppingCondition", {})
+            patience = limits.get("MaxWaitTimeInSeconds") or limits.get("MaxPendingTimeInSeconds")
+            job.behaviour = Behaviour(patience, cut_short=True) if patience else Behaviour(30, NO_CAPACITY)
+
+    def _as_provisioned(self, job, reply):
+        resources = job_resources(reply)
+        if job.instance_type and "InstancePreferences" in resources:
+            count = resources.get("InstanceCount", 1)
+            resources.update(SelectedInstanceType=job.instance_type, SelectedInstanceCount=count)
+        if job.instance_type is not None or job.kind is not TRAINING:
+            return reply
+        waiting = {
+            "Status": "Starting",
+            "StartTime": reply["CreationTime"],
+            "StatusMessage": "Insufficient capacity",
+        }
+        status = {"InProgress": "Starting"}.get(reply["TrainingJobStatus"], reply["TrainingJobStatus"])
+        if status == "Stopped" and job.stopped is None and job.request.get("EnableManagedSpotTraining"):
+            status = "MaxWaitTimeExceeded"
+        billing = ("TrainingStartTime", "TrainingTimeInSeconds", "BillableTimeInSeconds")
+        reply = {key: value for key, value in reply.items() if key not in billing}
+        return reply | {"SecondaryStatus": status, "SecondaryStatusTransitions": [waiting]}
 
     def running(self):
         return [job for job in self.jobs.values() if job.status(self.clock.now()) == "InProgress"]
@@ -104,6 +168,7 @@ class Jobs:
         if request[kind.name_field] in self.jobs:
             raise error("ResourceInUse", "Job names must be unique, and one with this name already exists")
         job = Job(kind, request, self.behave(request), self.clock.now())
+        self._provision_job(job)
         if job.keep_alive:
             for idle in [each for each in self.jobs.values() if each.pool(job.created) == "Available"][:1]:
                 idle.pool_ended_as, job.reuses_pool = "Reused", True
@@ -185,7 +250,7 @@ class Jobs:
                 "TrainingTimeInSeconds": seconds,
                 "BillableTimeInSeconds": seconds,
             }
-        return reply | job.behaviour.extra
+        return self._as_provisioned(job, reply) | job.behaviour.extra
 
     def _list(self, kind, request):
         """Newest first. The token is a job's place among all, so that new ones shift nothing."""

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from kfp_sagemaker.aws.instance_choices import variant_types
 from kfp_sagemaker.aws.resources.live_endpoint import Difference, LiveEndpoint
 from kfp_sagemaker.aws.resources.resource import Description
 from kfp_sagemaker.aws.resources.scaling_rules import Scaling
@@ -137,13 +138,18 @@ def should_keep_counts(live: LiveEndpoint, existing: Description, wanted: Scalin
 
 
 def instances_by_type(config: Description, endpoint: Description | None = None) -> Counter[str]:
-    """What a config asks of the account's quotas, or what an endpoint that has it holds."""
-    running, instances = running_counts(endpoint or {}), Counter[str]()
+    """What a config asks of the account's quotas, or what an endpoint that has it holds.
+
+    Any of a variant's pools may have to supply all its instances, unless the endpoint says which did.
+    """
+    states, instances = {each["VariantName"]: each for each in variants_of(endpoint or {})}, Counter[str]()
     for variant in variants_of(config):
-        if "InstanceType" in variant:
-            instances[variant["InstanceType"]] += running.get(variant["VariantName"]) or variant.get(
-                _COUNT, 1
-            )
+        state = states.get(variant["VariantName"], {})
+        if pools := [each for each in state.get("InstancePools", []) if "CurrentInstanceCount" in each]:
+            instances.update({each["InstanceType"]: each["CurrentInstanceCount"] for each in pools})
+        else:
+            count = state.get("DesiredInstanceCount") or variant.get(_COUNT, 1)
+            instances.update(dict.fromkeys(variant_types(variant), count))
     return instances
 
 

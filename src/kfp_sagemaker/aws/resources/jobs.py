@@ -4,13 +4,15 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
-from kfp_sagemaker.aws.resources.failures import broken_rules, job_failure
+from kfp_sagemaker.aws.instance_choices import job_resources
+from kfp_sagemaker.aws.resources.capacity import CapacityTurns, Fallback
+from kfp_sagemaker.aws.resources.failures import JobFailedError, broken_rules, job_failure
 from kfp_sagemaker.aws.resources.interruptions import SpotInterruptions
 from kfp_sagemaker.aws.resources.kinds import RUNNING, TUNING, ResourceKind
 from kfp_sagemaker.aws.resources.logs import Listener, LogTail, print_events
@@ -20,12 +22,11 @@ from kfp_sagemaker.aws.resources.quotas import QuotaInUseError
 from kfp_sagemaker.aws.resources.resource import Description, Resource
 from kfp_sagemaker.aws.resources.results import cost_summary
 from kfp_sagemaker.aws.resources.reuse import Reuse, ReusePlace
-from kfp_sagemaker.aws.resources.stopping import guarding
+from kfp_sagemaker.aws.resources.stopping import guarding, stop_job
 from kfp_sagemaker.core.errors import ServiceError
 
 log = logging.getLogger(__name__)
 
-_CAPACITY_PAUSE_SECONDS = 15
 REUSED = "Reused"  # Our own key in the description of a job that is an earlier run's.
 
 
@@ -38,6 +39,7 @@ class JobPolicy:
         resumable: An earlier attempt may have used the generated name.
         reuse: Where completed jobs are recorded, if the step is to take over an earlier run's.
         refuses_other_files: The step fails if an output folder holds files that its job did not write.
+        fallback: The instance types that the step tries itself, where AWS takes no list.
     """
 
     generated: bool = False
@@ -47,6 +49,10 @@ class JobPolicy:
     capacity_retries: int = 0
     reuse: ReusePlace | None = None
     refuses_other_files: bool = False
+    fallback: Fallback = field(default_factory=Fallback)
+
+    def turns(self) -> CapacityTurns:
+        return CapacityTurns(self.fallback, self.capacity_retries)
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,19 @@ class PlannedJob:
     kind: ResourceKind
     create: Call
     policy: JobPolicy
+
+    def only_on(self, instance_type: str) -> "PlannedJob":
+        """The same job, with all but one of its instance types left out."""
+        request = self.create.request
+        resources = job_resources(request)
+        if preferences := resources.get("InstancePreferences"):
+            resources["InstancePreferences"] = [
+                each for each in preferences if each["InstanceType"] == instance_type
+            ]
+        create = replace(self.create, _request=self.create.filled(**request))
+        return PlannedJob(
+            self.kind, create, replace(self.policy, fallback=self.policy.fallback.only(instance_type))
+        )
 
 
 def run_job(
@@ -72,11 +91,12 @@ def run_job(
     it is created or adopted. `begun` is the attempt that `begin` has started, if any.
     """
     kind, policy = planned.kind, planned.policy
-    reuse = policy.reuse and Reuse(aws, kind, planned.create, policy.reuse)
+    reuse = policy.reuse and Reuse(aws, kind, planned.create, policy.reuse, policy.fallback.types)
     if reuse and (earlier := reuse.earlier_job(policy.refuses_other_files)):
         observe(reused := earlier | {"BillableTimeInSeconds": 0, REUSED: True})
         return reused
-    attempts = _attempts(aws, planned, {"Tags": reuse.tags} if reuse else {})
+    turns = policy.turns()
+    attempts = _attempts(aws, planned, turns, {"Tags": reuse.tags} if reuse else {})
     if begun:
         next(each for each in attempts if each.name == begun.name)  # Skips the attempts up to that one.
         attempts = itertools.chain([begun], attempts)
@@ -84,17 +104,16 @@ def run_job(
     if kind in FOLDER_WRITERS and (policy.refuses_other_files or reuse):
         folders = OutputFolders(aws, kind, planned.create.request, policy.generated)
     unfinished: list[Resource] = []
-    capacity_retries = 0
     with guarding(unfinished, policy.on_cancel):
         for job in attempts:
             unfinished[:] = [job]
             on_attempt(job)
             if folders and not _is_worth_starting(job, policy, folders):
                 continue
-            if job is not begun and not start(job, policy):
+            if job is not begun and not start(job, policy, turns):
                 continue
             tail = LogTail(aws, kind.log_group, f"{job.name}/", print_events, *listeners)
-            description = _watch(job, tail, observe, unfinished.clear)
+            description = _watch(job, tail, turns, observe, unfinished.clear)
             if succeeded(kind, description):
                 log.info("The %s completed.%s", job, cost_summary(description))
                 other_files = folders.other_files(description) if folders else OtherFiles()
@@ -103,13 +122,13 @@ def run_job(
                 if reuse:
                     reuse.record(description, other_files)
                 return description
-            if not lacked_capacity(description) or capacity_retries == policy.capacity_retries:
+            if (pause := turns.next_turn(job, description)) is None:
                 break
-            pause = capacity_pause(capacity_retries)
-            capacity_retries += 1
-            log.warning("No capacity for the %s. Trying again in %d s.", job, pause)
             aws.clock.sleep(pause)
-    raise job_failure(aws, kind, description, tail.last_lines)
+    failure = job_failure(aws, kind, description, tail.last_lines)
+    if shortage := turns.shortage(description):
+        raise JobFailedError(f"{shortage}\n{failure}", description, failure.last_lines)
+    raise failure
 
 
 def _is_worth_starting(job: Resource, policy: JobPolicy, folders: OutputFolders) -> bool:
@@ -136,23 +155,28 @@ def _is_worth_starting(job: Resource, policy: JobPolicy, folders: OutputFolders)
 def begin(aws: Aws, planned: PlannedJob, on_attempt: Callable[[Resource], None]) -> bool:
     """Starts a job that `run_job` will watch later. Returns False at once if the quota is in use."""
     impatient = replace(planned.policy, quota_wait=0)
+    turns = impatient.turns()
     with contextlib.suppress(QuotaInUseError):
-        for job in _attempts(aws, planned, {}):
+        for job in _attempts(aws, planned, turns, {}):
             on_attempt(job)
-            if start(job, impatient):
+            if start(job, impatient, turns):
                 return True
     return False
 
 
-def _attempts(aws: Aws, planned: PlannedJob, live: dict[str, Any]) -> Iterator[Resource]:
+def _attempts(
+    aws: Aws, planned: PlannedJob, turns: CapacityTurns, live: dict[str, Any]
+) -> Iterator[Resource]:
     kind = planned.kind
     for attempt in itertools.count(1):
         name = attempt_name(planned.create.request[kind.name_field], attempt, kind.name_limit)
-        request = planned.create.filled(**live, **{kind.name_field: name})
+        request = planned.create.filled(
+            **turns.request(planned.create.request) | live | {kind.name_field: name}
+        )
         yield Resource(aws, kind, request, ours=planned.policy.generated)
 
 
-def start(job: Resource, policy: JobPolicy) -> bool:
+def start(job: Resource, policy: JobPolicy, turns: CapacityTurns) -> bool:
     """Creates or adopts a job. Returns False if its generated name belongs to an attempt that ended badly."""
     if policy.resumable:
         job.sent = True  # An earlier attempt's job may be running, and a cancellation has to reach it.
@@ -162,6 +186,7 @@ def start(job: Resource, policy: JobPolicy) -> bool:
         earlier = job.watch()
     if earlier and earlier[job.kind.status_field] != "InProgress" and not succeeded(job.kind, earlier):
         job.sent = False
+        turns.pass_over(earlier)
         log.info("An earlier attempt, the %s, ended without a result. Moving on to the next.", job)
         return False
     created = not earlier and job.ensure(policy.quota_wait)
@@ -177,27 +202,25 @@ def succeeded(kind: ResourceKind, description: Description) -> bool:
     return "BestTrainingJob" in description if kind is TUNING else not broken_rules(description)
 
 
-def lacked_capacity(description: Description) -> bool:
-    return bool(description.get("FailureReason", "").startswith("CapacityError"))
-
-
 def failed_by_service(description: Description) -> bool:
     """Whether the job failed by a fault of SageMaker's own, which says nothing about the program."""
     return bool(description.get("FailureReason", "").startswith("InternalServerError"))
 
 
-def capacity_pause(retries_so_far: int) -> int:
-    """The seconds to wait before asking for capacity again."""
-    return min(_CAPACITY_PAUSE_SECONDS * 2**retries_so_far, 600)
-
-
 def _watch(
-    job: Resource, tail: LogTail, observe: Callable[[Description], None], on_end: Callable[[], None]
+    job: Resource,
+    tail: LogTail,
+    turns: CapacityTurns,
+    observe: Callable[[Description], None],
+    on_end: Callable[[], None],
 ) -> Description:
     interruptions = SpotInterruptions()
 
     def meanwhile(description: Description) -> None:
         observe(description)
+        turns.observe(job, description)
+        if turns.gives_up_on(job, description):
+            stop_job(job.aws, job.kind, job.name)
         interruptions.tell(description)
         tail.poll()
 
@@ -208,6 +231,7 @@ def _watch(
     elapsed = job.aws.clock.now() - started
     observe(description)
     on_end()
+    turns.observe(job, description)
     interruptions.tell(description)
     # The last lines of a failed job say why, so they are worth a longer wait.
     shortest = 0.5 if succeeded(job.kind, description) else 1.5

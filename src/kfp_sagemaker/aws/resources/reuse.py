@@ -8,7 +8,7 @@ nothing is downloaded. Whatever cannot be compared counts as changed.
 import hashlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -88,7 +88,11 @@ class _Origin:
 class Reuse:
     """Finds an earlier job that this step can reuse, and records this step's job for later runs."""
 
-    def __init__(self, aws: Aws, kind: ResourceKind, create: Call, place: ReusePlace) -> None:
+    def __init__(
+        self, aws: Aws, kind: ResourceKind, create: Call, place: ReusePlace, types: Sequence[str] = ()
+    ) -> None:
+        """`types` are those that the step tries in turn. The request shows only the first."""
+        self._types = types
         self._aws, self._kind, self._create, self._place = aws, kind, create, place
         self._uncompared: set[str] = set()
         self._origin = self._current_origin("No job is reused.")
@@ -168,6 +172,8 @@ class Reuse:
         request = self._create.request
         name = request.pop(self._kind.name_field)
         request.pop("Tags", None)
+        if self._types:
+            request["InstanceTypes"] = sorted(self._types)
         try:
             if MODEL.name_field in request:  # A transform's model has a new name in every run.
                 request[MODEL.name_field] = self._content_of_model(request[MODEL.name_field])

@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from kfp_sagemaker.aws.instance_choices import is_accelerated, job_types
 from kfp_sagemaker.aws.resources.kinds import JOB_KINDS, PROCESSING, TRAINING, TUNING, ResourceKind
-from kfp_sagemaker.aws.resources.results import instance_count
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import ApiError, Failure, invalid
 from kfp_sagemaker.local.folder import remove_tree
 from kfp_sagemaker.local.runtime.program import Host
+from kfp_sagemaker.local.sagemaker import instance_choice
 from kfp_sagemaker.local.sagemaker.output_buckets import ensure_bucket
 from kfp_sagemaker.local.sagemaker.resources import named_by, words
 from kfp_sagemaker.local.service import ApiCall, ApiHandler, Service
@@ -24,6 +25,11 @@ T = TypeVar("T")
 
 INTERRUPTED = "InternalServerError: The job was interrupted, because the local service ended while it ran."
 INTERNAL_ERROR = "InternalServerError: We encountered an internal error. Please try again."
+_NO_CAPACITY = (
+    "CapacityError: Unable to provision requested ML compute capacity. "
+    "Please retry using a different ML instance type."
+)
+_PLAN_LOOK_SECONDS = 0.5
 
 
 class Stopped(Exception):
@@ -101,13 +107,14 @@ class Job:
         return task.result()
 
     @asynccontextmanager
-    async def provisioned(self, hosts: int, max_seconds: float | None = None) -> AsyncIterator[None]:
-        """Wait for room on the machine, and hold it. The job and its time limit start after the wait."""
-        if self.service.faults.take(self.record.name, "capacity"):
-            raise Failure(
-                "CapacityError: Unable to provision requested ML compute capacity. "
-                "Please retry using a different ML instance type."
-            )
+    async def provisioned(self, max_seconds: float | None = None, hosts: int = 0) -> AsyncIterator[None]:
+        """Wait for room on the machine, and hold it. The job and its time limit start after the wait.
+
+        Args:
+            hosts: How many programs it runs, if not one for each instance.
+        """
+        await self._get_instances()
+        hosts = hosts or self.instances
         ticket, timer = self.service.capacity.request(hosts), None
         try:
             if not ticket.is_set():
@@ -124,6 +131,35 @@ class Job:
             self.service.capacity.release(hosts, ticket)
             if timer:
                 timer.cancel()
+
+    async def _get_instances(self) -> None:
+        while not (outcome := instance_choice.choose(self.service, self.record)):
+            if self.record.body.get("SecondaryStatus") != "Pending":
+                self.enter("Pending", "Waiting for the training plan's instances")
+            await self.unless_stopped(asyncio.sleep(_PLAN_LOOK_SECONDS))
+        if isinstance(outcome, instance_choice.Choice):
+            self.instances = outcome.count
+            self.service.records.save(self.record)
+            return
+        if outcome.seconds:
+            await self._wait_in_vain(outcome.seconds)
+        raise Failure(_NO_CAPACITY)
+
+    async def _wait_in_vain(self, seconds: float) -> None:
+        """A spot job, and one on accelerators, ends Stopped when it has waited too long. Others fail."""
+        body = self.record.body
+        is_spot = body.get("EnableManagedSpotTraining")
+        if is_spot:
+            self.enter(
+                "Starting", "Insufficient capacity error from EC2 while launching instances, retrying!"
+            )
+            seconds = min(seconds, body["StoppingCondition"].get("MaxWaitTimeInSeconds", seconds))
+        else:
+            self.enter("Pending", "Training job waiting for capacity")
+        await self.unless_stopped(asyncio.sleep(seconds))
+        if self.kind is TRAINING and (is_spot or any(map(is_accelerated, job_types(body)))):
+            self.stop("MaxWaitTimeExceeded" if is_spot else "Stopped")
+            raise Stopped
 
     def log(self, stream: str, suffix: str = "") -> LogStream:
         name = f"{self.record.name}/{stream}-{int(clock.now())}{suffix}"
@@ -157,10 +193,12 @@ def require_data(service: Service, uri: str) -> None:
 def check_instances(
     service: Service, kind: ResourceKind, name: str, resources: Document, at_once: int = 1
 ) -> None:
-    """Refuse more instances than the quota has left for `at_once` such jobs."""
-    instance_type, requested = resources.get("InstanceType", ""), at_once * instance_count(resources)
+    """Refuse more instances than the quota has left for `at_once` such jobs, on any of their choices."""
+    instance_choice.require_plans(service, resources)
     in_use = sum(job.instances for job in _running(service, kind))
-    check_quota(service, name, f"{instance_type} for {words(kind)} usage", in_use, requested)
+    for choice in instance_choice.choices(service, resources):
+        usage = f"{', '.join(choice.types)} for {words(kind)} usage"
+        check_quota(service, name, usage, in_use, at_once * choice.count)
 
 
 def check_quota(service: Service, name: str, usage: str, in_use: int, requested: int) -> None:

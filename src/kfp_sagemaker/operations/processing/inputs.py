@@ -4,7 +4,9 @@ from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import option
 from kfp_sagemaker.step.inputs import (
     DEFAULT_INSTANCE_TYPE,
+    INSTANCE_TYPES_HELP,
     AtLeastOne,
+    InstanceTypes,
     JobInputs,
     RunTime,
     TextMap,
@@ -61,8 +63,8 @@ class ProcessingJobInputs(VpcInputs, JobInputs):
         to="Environment",
         group=Group.PROGRAM,
     )
-    instance_type: str = option(
-        DEFAULT_INSTANCE_TYPE, "The instance type.", to=f"{CLUSTER}.InstanceType", group=Group.INSTANCES
+    instance_type: InstanceTypes = option(
+        DEFAULT_INSTANCE_TYPE, INSTANCE_TYPES_HELP, to=f"{CLUSTER}.InstanceType", group=Group.INSTANCES
     )
     volume_size: AtLeastOne = option(
         30, "Each instance's disk, in GB.", to=f"{CLUSTER}.VolumeSizeInGB", group=Group.INSTANCES

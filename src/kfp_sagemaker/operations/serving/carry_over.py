@@ -12,9 +12,10 @@ from typing import Any
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.client.unknown_fields import UNKNOWN_FIELDS
+from kfp_sagemaker.aws.instance_choices import variant_types
 from kfp_sagemaker.aws.resources import endpoint_configs, served_models
 from kfp_sagemaker.aws.resources.fleet_sizes import FleetSizer
-from kfp_sagemaker.aws.resources.kinds import ENDPOINT_CONFIG
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.live_endpoint import Difference, LiveEndpoint, Revision, differences_between
 from kfp_sagemaker.aws.resources.names import OUR_TAGS
 from kfp_sagemaker.aws.resources.scaling_rules import Scaling
@@ -23,7 +24,7 @@ from kfp_sagemaker.aws.validation.constraints import Violation, violations
 from kfp_sagemaker.aws.validation.rules import request_violations
 from kfp_sagemaker.aws.validation.wording import FieldSources
 from kfp_sagemaker.core.errors import InputError
-from kfp_sagemaker.operations.serving import new_config, side_effects, variant_choice
+from kfp_sagemaker.operations.serving import image_needs, new_config, reserved, side_effects, variant_choice
 from kfp_sagemaker.operations.serving.endpoint_inputs import EndpointInputs, Setting, VariantInputs
 from kfp_sagemaker.operations.serving.new_config import ASYNC_OUTPUT, CAPTURE
 from kfp_sagemaker.step.creation import tag_list
@@ -38,7 +39,6 @@ log = logging.getLogger(__name__)
 _CREATE, _NAME = ENDPOINT_CONFIG.create, ENDPOINT_CONFIG.name_field
 _SERVING, _SHADOWS = VARIANT_LISTS
 _COUNT = "InitialInstanceCount"
-_POOL_FIELDS = ("InstancePools", "VariantInstanceProvisionTimeoutInSeconds")
 CONFIG_LIVE_FIELDS = {
     _NAME: "gets a suffix if another config has the name",
     "Tags": "get the time, the models' versions, and in an update the live config's tags",
@@ -53,6 +53,9 @@ class NamedSettings:
         overrides: The request overrides for CreateEndpointConfig.
         planned: The request for a new endpoint. In an update it may have gaps, which the live config fills.
         gaps: The faults that the request has while there is no live config to fill them.
+        training_plan: The input of that name, as the user wrote it.
+        model_to_come: The containers of the first variant's model, where the step makes that model itself.
+            It may not exist yet, and may name its image by a digest, which tells less than a tag.
     """
 
     inputs: EndpointInputs
@@ -64,13 +67,26 @@ class NamedSettings:
     planned: Map
     planned_sources: FieldSources
     gaps: tuple[str, ...]
+    training_plan: str = ""
+    model_to_come: Map | None = None
+
+    @property
+    def known_models(self) -> dict[str, Map]:
+        return {self.variants[0].model: self.model_to_come} if self.model_to_come else {}
 
     def for_new_endpoint(self, aws: Aws) -> Call:
         if self.gaps:
             raise InputError(
                 *self.gaps, f"The endpoint {self.endpoint_name} has no config to take the rest from."
             )
-        return Call(_CREATE, self.planned, live_fields=CONFIG_LIVE_FIELDS, sources=self.planned_sources)
+        request = copy.deepcopy(self.planned)
+        named = new_config.overridden_fields(self.overrides, request)
+        for variant in variants_of(request):
+            image_needs.fit_variant(aws, variant, named[variant["VariantName"]], self.known_models)
+        reserved.put_own_arn(aws, request, self.training_plan)
+        reserved.check_plans(aws, request, {}, self.training_plan)
+        request = endpoint_configs.tagged(request, self.endpoint_name, self.inputs.run_key)
+        return Call(_CREATE, request, live_fields=CONFIG_LIVE_FIELDS, sources=self.planned_sources)
 
     def applied_to(self, aws: Aws, live: LiveEndpoint) -> Revision:
         return _Merger(self, aws, live).revision()
@@ -92,19 +108,24 @@ class _Merger:
         self._named_fields: dict[str, set[str]] = {}  # By the variant's new name.
 
     def revision(self) -> Revision:
-        self._put_variants()
         self._put_endpoint_settings()
+        self._put_variants()
         self._put_overrides()
         self._fill_in([part for part in (CAPTURE, ASYNC_OUTPUT) if not value_at(self._before, part)])
         self._draft.request[_NAME] = self._named.planned[_NAME]
         if any(each.is_malformed for each in violations(_CREATE, self._draft.request)):
             self._checked()  # Raises, before anything below reads a value of the wrong type.
         del self._draft.request[_NAME]
+        reserved.put_own_arn(self._aws, self._draft.request, self._named.training_plan)
+        renewed = self._renewed_models(is_named=True)
+        self._fit_to_images(renewed)
 
         sizer = FleetSizer(self._live, self._scaling, self._former_names)
         counted = [name for name, fields in self._named_fields.items() if _COUNT in fields]
-        unseen = sizer.apply_given(self._draft.request, counted) + self._unseen_changes()
+        unseen = sizer.apply_given(self._draft.request, counted) + self._unseen_changes(renewed)
         if not (unseen or self._differences()):
+            if self._has_failed:  # It is created again, although nothing changes.
+                self._check_plans()
             return Revision(self._checked())
 
         self._protect_new_parts()
@@ -115,7 +136,27 @@ class _Merger:
         keeps_counts = sizer.finish(self._draft.request)
         changes = (*self._differences(), *unseen)
         self._refuse_what_would_be_lost()
-        return Revision(self._checked(), changes, keeps_counts)
+        create = self._checked()
+        self._check_plans()
+        return Revision(create, changes, keeps_counts)
+
+    @property
+    def _has_failed(self) -> bool:
+        return bool(self._live.endpoint[ENDPOINT.status_field] == "Failed")
+
+    def _check_plans(self) -> None:
+        serving = {} if self._has_failed else self._before
+        reserved.check_plans(self._aws, self._draft.request, serving, self._named.training_plan)
+
+    def _fit_to_images(self, renewed: list[str]) -> None:
+        """Fits each variant that gets another model or other instances. One that serves as it is stays so."""
+        before = {each["VariantName"]: each for each in variants_of(self._before)}
+        for variant in variants_of(self._draft.request):
+            name = variant["VariantName"]
+            old = before.get(self._former_names.get(name, name), {})
+            if self._has_failed or _hosted(variant) != _hosted(old) or variant.get("ModelName") in renewed:
+                named = self._named_fields.get(name, ())
+                image_needs.fit_variant(self._aws, variant, named, self._named.known_models)
 
     def _differences(self) -> list[Difference]:
         after = {key: value for key, value in self._draft.request.items() if key not in (_NAME, "Tags")}
@@ -152,7 +193,7 @@ class _Merger:
         variant_choice.require_clear_positions(overrides.get(_SERVING), self._names(_SERVING), numbered)
         for index, each in enumerate(request[_SERVING] if serverless else []):
             if "ServerlessConfig" not in each:
-                _drop(each, *new_config.INSTANCE_FIELDS, *_POOL_FIELDS)
+                _drop(each, *new_config.INSTANCE_FIELDS, *new_config.POOL_FIELDS)
             merged = each.get("ServerlessConfig", {}) | serverless
             self._draft.put(f"{_SERVING}.{index}.ServerlessConfig", merged, "serverless_config")
 
@@ -160,8 +201,9 @@ class _Merger:
         live, settings = self._draft.request[field][index], variant.given
         if is_serverless:
             _drop(settings, *new_config.INSTANCE_FIELDS)
-        if "InstanceType" in settings:  # It takes the place of the other ways to choose the machines.
-            _drop(live, "ServerlessConfig", *_POOL_FIELDS)
+        if "InstanceType" in settings:
+            _drop(live, "ServerlessConfig")
+            new_config.put_types(self._draft, f"{field}.{index}", settings.pop("InstanceType"))
             if not live.get(_COUNT):
                 settings.setdefault(_COUNT, variant.settings[_COUNT])
         elif _COUNT in settings and "ServerlessConfig" in live:
@@ -234,14 +276,14 @@ class _Merger:
                 else:
                     self._draft.put(path, key, "defaults")
 
-    def _unseen_changes(self) -> list[Difference]:
+    def _unseen_changes(self, renewed: list[str]) -> list[Difference]:
         """What an update changes although the config stays: a model or a config that was created again."""
         config, changes = self._live.record.config, []
         if config["CreationTime"] > self._live.endpoint["LastModifiedTime"]:
             changes.append(Difference(f"the config {config[_NAME]}", "as it was deployed", "as it is now"))
         return changes + [
             Difference(f"the model {name}", "as it was deployed", "as it was created again")
-            for name in self._renewed_models(is_named=True)
+            for name in renewed
         ]
 
     def _renewed_models(self, is_named: bool) -> list[str]:
@@ -302,6 +344,11 @@ class _Merger:
         for warning in self._planner.warnings:
             log.warning("%s", warning.message)
         return call
+
+
+def _hosted(variant: Map) -> tuple[list[str], list[str]]:
+    """A variant's models and its instance types."""
+    return served_models.model_names({_SERVING: [variant]}), variant_types(variant)
 
 
 def _is_implied(field: str, setting: Setting, variant: Map) -> bool:

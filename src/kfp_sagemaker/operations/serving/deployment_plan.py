@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from kfp_sagemaker.aws.client.api_models import input_shape
 from kfp_sagemaker.aws.client.calls import Call
-from kfp_sagemaker.aws.resources import endpoint_configs
+from kfp_sagemaker.aws.instance_choices import read_types, require_at_most
+from kfp_sagemaker.aws.resources import endpoint_configs, training_plans
 from kfp_sagemaker.aws.resources.autoscaling import UPDATE_UPKEEP
 from kfp_sagemaker.aws.resources.deployment import Deployment
 from kfp_sagemaker.aws.resources.endpoint_updates import KEEPING_COUNTS, KEEPING_COUNTS_IS_LIVE
@@ -52,6 +53,7 @@ class Target:
         may_update: An endpoint that exists may be changed.
         config_name: Blank generates one.
         more_tags: Tags for the endpoint, besides the input `tags`.
+        training_plan: The plan that a variant's settings name, as the user wrote it.
     """
 
     endpoint_name: str
@@ -59,6 +61,7 @@ class Target:
     may_update: bool = True
     config_name: str = ""
     more_tags: dict[str, str] = field(default_factory=dict)
+    training_plan: str = ""
 
 
 def plan_deployment(inputs: EndpointInputs, target: Target, planner: Planner) -> Deployment:
@@ -68,6 +71,7 @@ def plan_deployment(inputs: EndpointInputs, target: Target, planner: Planner) ->
     scaling = read_scaling(inputs, planner)
     draft, unmatched = None, list[str]()
     if target.variants is not None:
+        _check_types(target.variants, planner)
         draft = RequestDraft(planner, ENDPOINT_CONFIG.create)
         unmatched = new_config.draft_new_config(draft, inputs, target.variants, for_config, scaling)
 
@@ -92,7 +96,7 @@ def plan_deployment(inputs: EndpointInputs, target: Target, planner: Planner) ->
         config, gaps = _checked_config(draft, unmatched, may_be_live)
         change = NamedSettings(
             inputs, tuple(target.variants), for_config, scaling, planner.defaults,
-            str(name), config.request, config.sources, gaps,
+            str(name), config.request, config.sources, gaps, target.training_plan,
         )  # fmt: skip
         if may_be_live:
             planner.shown["an_update_changes"] = _named(inputs, target.variants, for_config)
@@ -137,6 +141,18 @@ def plan_deployment(inputs: EndpointInputs, target: Target, planner: Planner) ->
     )
 
 
+def _check_types(variants: Sequence[VariantInputs], planner: Planner) -> None:
+    for variant in variants:
+        setting = variant.settings["InstanceType"]
+        with planner.reading(setting.input_name):
+            require_at_most(types := read_types(setting.value))
+        if len(types) > 1 and training_plans.RESERVATION in variant.settings:
+            message = (
+                "a plan holds the whole variant to its instances, so no other type is used. Give one type."
+            )
+            planner.refuse(message, "training_plan", setting.input_name, rule=training_plans.RULE)
+
+
 def _overrides(inputs: EndpointInputs, planner: Planner) -> dict[str, Map]:
     """The input request_overrides, with an entry for every call."""
     overrides: dict[str, Map] = {call: {} for call in _CALLS}
@@ -176,7 +192,8 @@ def _as_shown(config: Call, may_be_live: bool) -> Call:
     """The new config for a dry run, which cannot know what the live config holds."""
     fields = input_shape(config.operation).members if may_be_live else ()
     carried = dict.fromkeys(fields, "in an update is the live config's, but for an_update_changes")
-    return config.when("the endpoint lacks these settings", **carried | CONFIG_LIVE_FIELDS)
+    fitted = {"ProductionVariants": "get the AMI and time-outs that an image needs, and a plan's own ARN"}
+    return config.when("the endpoint lacks these settings", **fitted | carried | CONFIG_LIVE_FIELDS)
 
 
 def _named(inputs: EndpointInputs, variants: Sequence[VariantInputs], overrides: Map) -> Map:

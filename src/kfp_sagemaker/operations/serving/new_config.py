@@ -4,9 +4,16 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+from kfp_sagemaker.aws.instance_choices import (
+    MIXED_FLEET_ROUTING,
+    MOST_TYPES,
+    read_types,
+    variant_fields,
+    variant_types,
+)
 from kfp_sagemaker.aws.resources.scaling_rules import Scaling
 from kfp_sagemaker.aws.resources.served_models import VARIANT_LISTS
-from kfp_sagemaker.operations.serving.endpoint_inputs import EndpointInputs, VariantInputs
+from kfp_sagemaker.operations.serving.endpoint_inputs import EndpointInputs, Setting, VariantInputs
 from kfp_sagemaker.operations.serving.variant_choice import by_position
 from kfp_sagemaker.step.creation import tag_list
 from kfp_sagemaker.step.defaults_format import value_at
@@ -15,6 +22,7 @@ from kfp_sagemaker.step.inputs import Map
 
 CAPTURE, ASYNC_OUTPUT = "DataCaptureConfig", "AsyncInferenceConfig.OutputConfig"
 INSTANCE_FIELDS = ("InitialInstanceCount", "InstanceType", "AcceleratorType")
+POOL_FIELDS = ("InstancePools", "VariantInstanceProvisionTimeoutInSeconds")
 CAPTURE_EVERYTHING = {
     "EnableCapture": True,
     "InitialSamplingPercentage": 100,
@@ -50,6 +58,9 @@ def put_new_variant(
     for field, setting in variant.settings.items():
         if serverless and field in INSTANCE_FIELDS:
             continue
+        if field == "InstanceType":
+            put_types(draft, f"ProductionVariants.{index}", setting)
+            continue
         value = (
             scaling.within(setting.value) if scaling and field == "InitialInstanceCount" else setting.value
         )
@@ -57,6 +68,39 @@ def put_new_variant(
             note = f"{setting.input_name} is outside the range of autoscaling, so {value} takes its place."
             draft.planner.notes.append(note)
         draft.put(f"ProductionVariants.{index}.{field}", value, setting.input_name)
+
+
+def put_types(draft: RequestDraft, path: str, setting: Setting) -> None:
+    """Gives the variant at `path` its one type or its pools, in place of those that it may have.
+
+    Pools that are as asked stay untouched, and a pool that stays keeps a model of its own.
+    """
+    variant = draft.part(path) or {}
+    types, old = read_types(setting.value)[:MOST_TYPES], variant.get("InstancePools", [])
+    if not (pools := variant_fields(types).get("InstancePools")):
+        for field in POOL_FIELDS:
+            variant.pop(field, None)
+        draft.put(f"{path}.InstanceType", setting.value, setting.input_name)
+    elif types != variant_types(variant):
+        variant.pop("InstanceType", None)
+        by_type = {pool["InstanceType"]: pool for pool in old}
+        pools = [by_type.get(pool["InstanceType"], {}) | pool for pool in pools]
+        draft.put(f"{path}.InstancePools", pools, setting.input_name)
+        # An asynchronous endpoint has a queue, and no calls to route.
+        if not old and "RoutingConfig" not in variant and "AsyncInferenceConfig" not in draft.request:
+            draft.put(f"{path}.RoutingConfig", MIXED_FLEET_ROUTING, setting.input_name)
+
+
+def overridden_fields(overrides: Map, request: Map) -> dict[str, set[str]]:
+    """The fields that the overrides set or remove in each variant of a finished request, by its name."""
+    overrides, _ = with_variants_by_position(overrides, request)
+    named = {}
+    for field in VARIANT_LISTS:
+        changes = overrides.get(field) or {}
+        by_index = {str(i): each for i, each in enumerate(changes)} if isinstance(changes, list) else changes
+        for index, variant in enumerate(request.get(field, [])):
+            named[variant["VariantName"]] = set(by_index.get(str(index)) or ())
+    return named
 
 
 def with_variants_by_position(overrides: Map, request: Map) -> tuple[Map, list[str]]:

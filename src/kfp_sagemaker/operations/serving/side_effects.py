@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from kfp_sagemaker.aws.instance_choices import variant_types
 from kfp_sagemaker.aws.resources.served_models import variants_of
 from kfp_sagemaker.aws.validation.instance_rules import has_local_disks
 from kfp_sagemaker.aws.validation.parts import RequestPart
@@ -57,5 +58,4 @@ def lost_autoscaling(
 
 
 def _types_in(config: Map) -> set[str]:
-    pools = [pool for variant in variants_of(config) for pool in variant.get("InstancePools", [])]
-    return {each["InstanceType"] for each in (*variants_of(config), *pools) if "InstanceType" in each}
+    return {each for variant in variants_of(config) for each in variant_types(variant)}

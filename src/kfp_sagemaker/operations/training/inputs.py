@@ -13,11 +13,14 @@ from kfp_sagemaker.core.values import as_text
 from kfp_sagemaker.step import short_forms
 from kfp_sagemaker.step.inputs import (
     DEFAULT_INSTANCE_TYPE,
+    INSTANCE_TYPES_HELP,
     AtLeastOne,
+    InstanceTypes,
     JobInputs,
     Map,
     MetricDefinitions,
     RunTime,
+    SpotWaitInputs,
     TextMap,
     TypedMap,
     VpcInputs,
@@ -161,8 +164,8 @@ class TrainingSettings(VpcInputs, JobInputs):
         to="AlgorithmSpecification.TrainingInputMode",
         group=Group.DATA,
     )
-    instance_type: str = option(
-        DEFAULT_INSTANCE_TYPE, "The instance type.", to="ResourceConfig.InstanceType", group=Group.INSTANCES
+    instance_type: InstanceTypes = option(
+        DEFAULT_INSTANCE_TYPE, INSTANCE_TYPES_HELP, to="ResourceConfig.InstanceType", group=Group.INSTANCES
     )
     instance_count: AtLeastOne = option(
         1,
@@ -237,7 +240,7 @@ class TrainingSettings(VpcInputs, JobInputs):
     data_location_8: str = _location(8)
 
 
-class TrainInputs(TrainingSettings):
+class TrainInputs(TrainingSettings, SpotWaitInputs):
     """The inputs of `train`, and of the operations that run many such jobs."""
 
     model_artifact_path: str = option(

@@ -98,7 +98,8 @@ def draft_job(
     draft.put(field, parameters, layout.parameters_input)
     # The rules of built-in algorithms look at this field to tell script mode.
     draft.put(f"{field}.{PROGRAM}", None, "entry_point", "source_dir")
-    if script and inputs.distribution:
+    # With several types none would be true. The toolkit counts the GPUs of the instance that it finds.
+    if script and inputs.distribution and "," not in inputs.instance_type:
         draft.put(f"{field}.{INSTANCE_TYPE}", inputs.instance_type, "instance_type")
     draft.put(f"{prefix}InputDataConfig", channels, "channels", *_fillers_of_blank_channels(inputs))
     has_code = any(channel.get("ChannelName") == "code" for channel in channels)

@@ -25,7 +25,7 @@ from kfp_sagemaker.step.script_reading import ScriptSource
 
 CODE_FOLDER = "/opt/ml/input/data/code"
 CODE_LOCATION = "sagemaker_submit_directory"
-INSTANCE_TYPE = "sagemaker_instance_type"  # By this the toolkit decides how to start torchrun.
+INSTANCE_TYPE = "sagemaker_instance_type"  # The SageMaker SDK sends it with every distributed job.
 _MODEL_DIR = "/opt/ml/model"
 
 

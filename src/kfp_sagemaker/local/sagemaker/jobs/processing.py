@@ -51,7 +51,7 @@ async def _run(job: Job) -> None:
         arguments=app.get("ContainerArguments", []),
         stand_in=processing_command if app.get("ContainerEntrypoint") else None,
     )
-    async with job.provisioned(job.instances, body["StoppingCondition"]["MaxRuntimeInSeconds"]):
+    async with job.provisioned(body["StoppingCondition"]["MaxRuntimeInSeconds"]):
         hosts = job.new_hosts()
         await asyncio.to_thread(_lay_out, job, hosts)
         continuous, at_end = _mirrors(job, hosts, "Continuous"), _mirrors(job, hosts, "EndOfJob")

@@ -17,7 +17,7 @@ from kfp_sagemaker.local.errors import Failure, cannot_run, unsupported
 from kfp_sagemaker.local.frameworks.training import training_command
 from kfp_sagemaker.local.runtime.program import OPT_ML, Host, Program, free_port
 from kfp_sagemaker.local.runtime.relocation import restore_scripts
-from kfp_sagemaker.local.sagemaker import life_cycle
+from kfp_sagemaker.local.sagemaker import instance_choice, life_cycle
 from kfp_sagemaker.local.sagemaker.cluster import kept_in_step, run_on_hosts
 from kfp_sagemaker.local.sagemaker.jobs.training_inputs import checkpoint_path, lay_out
 from kfp_sagemaker.local.sagemaker.life_cycle import Job
@@ -92,11 +92,11 @@ async def _run(job: Job, on_points: PointHandler | None) -> None:
     body, faults = job.record.body, job.service.faults
     if "TrainingImage" not in body["AlgorithmSpecification"]:
         raise cannot_run("AlgorithmName. Give a TrainingImage")
-    if job.instances > _MAX_HOSTS:
+    if max(each.count for each in instance_choice.choices(job.service, body["ResourceConfig"])) > _MAX_HOSTS:
         raise cannot_run(f"jobs of more than {_MAX_HOSTS} hosts")
     retries = body.get("RetryStrategy", {}).get("MaximumRetryAttempts", 0)
     kinds = ["internal_error", *(["spot_interruption"] if body["EnableManagedSpotTraining"] else [])]
-    async with job.provisioned(job.instances, body["StoppingCondition"].get("MaxRuntimeInSeconds", _DAY)):
+    async with job.provisioned(body["StoppingCondition"].get("MaxRuntimeInSeconds", _DAY)):
         while True:
             fault = faults.take(job.record.name, *kinds)
             try:

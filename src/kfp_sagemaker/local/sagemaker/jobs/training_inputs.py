@@ -16,6 +16,11 @@ _FOLDERS = ("input/data", "model", "output/data", "output/intermediate")
 def instance_groups(resources: Document) -> list[Document]:
     """The cluster, as resourceconfig.json describes it."""
     plain = {"InstanceGroupName": "homogeneousCluster", **resources}
+    if "SelectedInstanceType" in resources:
+        plain |= {
+            "InstanceType": resources["SelectedInstanceType"],
+            "InstanceCount": resources["SelectedInstanceCount"],
+        }
     names = (f"algo-{number}" for number in count(1))
     return [
         {
