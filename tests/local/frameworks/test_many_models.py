@@ -1,24 +1,40 @@
 """The framework images on a multi-model endpoint."""
 
+import json
 import os
 import subprocess
 import sys
 from contextlib import suppress
 from types import SimpleNamespace
 
+import pytest
+
 from kfp_sagemaker.local.frameworks import model_server
 from kfp_sagemaker.local.frameworks.model_server import many_models
 from kfp_sagemaker.local.frameworks.model_server.worker import Script
 from kfp_sagemaker.local.runtime.program import free_port
-from support.frameworks import PYTORCH
+from support.frameworks import PYTORCH, SKLEARN, XGBOOST
 from support.language_models import Client
-from support.local import until
+from support.local import archive, refused, until
 
 SAYS = """
 import os, helper
 def model_fn(folder): return helper.WORD
 def transform_fn(word, body, kind, accept): return os._exit(9) if body == "die" else word
 """
+SHARED = """
+class Scaler:
+    def __init__(self, factor): self.factor = factor
+    def predict(self, rows): return rows.sum(axis=1) * self.factor
+def model_fn(folder): return Scaler(int(open(folder + "/factor").read()))
+"""
+
+
+def deploy(cloud, image, archives, **environment):
+    folder = cloud.upload({name: archive(files) for name, files in archives.items()})
+    return cloud.deploy(
+        cloud.model({"Image": image, "Mode": "MultiModel", "ModelDataUrl": f"{folder}/"}, **environment)
+    )
 
 
 def test_each_model_has_its_own_code_and_its_own_faults(tmp_path):
@@ -74,3 +90,36 @@ def test_short_of_memory_it_asks_for_a_model_to_be_unloaded(tmp_path, monkeypatc
     assert (load("a"), load("b")) == (200, 507)
     models.routes("DELETE", "/models/a", b"", {})
     assert load("b") == 200
+
+
+def test_scikit_learn_does_not_look_for_its_script_in_an_archive(cloud):
+    variables = {"SAGEMAKER_PROGRAM": "s.py", "SAGEMAKER_SUBMIT_DIRECTORY": "/opt/ml/model/code"}
+    name = deploy(cloud, SKLEARN, {"a.tar.gz": {"code/s.py": SHARED}}, **variables)
+    assert "downloads one script as it starts" in cloud.describe("Endpoint", name)["FailureReason"]
+
+
+@pytest.mark.slow
+def test_scikit_learn_serves_all_models_with_one_script_and_reads_a_flat_list_as_a_row(cloud):
+    code = cloud.upload({"source.tar.gz": archive({"s.py": SHARED})})
+    archives = {f"{factor}.tar.gz": {"factor": str(factor), "code/s.py": "1 / 0"} for factor in (2, 3)}
+    name = deploy(
+        cloud, SKLEARN, archives, SAGEMAKER_PROGRAM="s.py", SAGEMAKER_SUBMIT_DIRECTORY=f"{code}/source.tar.gz"
+    )
+    replies = [cloud.invoke(name, "1,4", ContentType="text/csv", TargetModel=target) for target in archives]
+    assert list(map(json.loads, replies)) == [[10], [15]]
+
+
+@pytest.mark.slow
+def test_built_in_xgboost_replies_on_one_line(cloud):
+    xgboost = pytest.importorskip("xgboost", reason="needs the xgboost extra")
+
+    def constant(value):
+        booster = xgboost.train({"base_score": value}, xgboost.DMatrix([[0.0]], label=[value]), 1)
+        return {"xgboost-model": bytes(booster.save_raw())}
+
+    name = deploy(cloud, XGBOOST, {"a.tar.gz": constant(2), "b.tar.gz": constant(3)})
+    rows = {"body": "1\n2", "ContentType": "text/csv"}
+    assert cloud.invoke(name, **rows, TargetModel="a.tar.gz", Accept="text/csv") == "2.0,2.0"
+    assert cloud.invoke(name, **rows, TargetModel="b.tar.gz") == "[3.0, 3.0]"
+    with refused("ModelError", "(400)"):
+        cloud.invoke(name, "1,2,3", ContentType="text/csv", TargetModel="a.tar.gz")

@@ -1,6 +1,7 @@
 """A tiny real model behind the stand-ins, held to what Transformers and PEFT generate by themselves."""
 
 import copy
+import json
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
@@ -8,7 +9,7 @@ import pytest
 
 from kfp_sagemaker.local.frameworks.language.engine_settings import EngineSettings
 from support.frameworks import deploy_model
-from support.language_models import CHAT, VLLM, VLLM_ADAPTERS, tiny_model
+from support.language_models import CHAT, LMI, VLLM, VLLM_ADAPTERS, tiny_model
 
 HAS_THE_EXTRA = bool(find_spec("peft"))
 needs_the_extra = pytest.mark.skipif(not HAS_THE_EXTRA, reason="needs the llm extra")
@@ -72,3 +73,20 @@ def test_requests_at_once_each_get_their_own_adapter(serve, model_folder, tmp_pa
 
     sampled = [server.said(SHORT | {"temperature": 1, "seed": seed}) for seed in (1, 2, 1)]
     assert sampled[0] == sampled[2] != sampled[1]
+
+
+@pytest.mark.slow
+@needs_the_extra
+def test_an_lmi_endpoint_streams_from_weights_that_it_fetches_from_s3(cloud, tmp_path):
+    network, tokenizer = tiny_model(tmp_path)
+    weights = cloud.upload({file.name: file.read_bytes() for file in tmp_path.iterdir()})
+    name = deploy_model(cloud, {"serving.properties": f"option.model_id={weights}"}, LMI)
+    body = json.dumps(SHORT | {"stream": True})
+    reply = cloud.runtime.invoke_endpoint_with_response_stream(
+        EndpointName=name, Body=body, ContentType="application/json"
+    )
+    lines = b"".join(event["PayloadPart"]["Bytes"] for event in reply["Body"]).split(b"\n")
+    text = "".join(json.loads(line)["choices"][0]["delta"]["content"] for line in lines if line)
+    whole = tokenizer.convert_tokens_to_string(generated(network, tokenizer)).removesuffix("<end>")
+    assert text == whole.rstrip("\N{REPLACEMENT CHARACTER}")
+    cloud.sagemaker.delete_endpoint(EndpointName=name)
