@@ -7,6 +7,7 @@ from kfp_sagemaker import components
 from kfp_sagemaker.authoring.compiled.tasks import task_tree
 from kfp_sagemaker.authoring.policy import execution_policy, step_policies
 from support.chat_endpoint import chat_world
+from support.components import BASE, deploy_adapter, deploy_base, language_world
 from support.endpoints import deploy, released_world
 from support.policies import allows, rights_for
 from support.service import ROLE
@@ -51,7 +52,15 @@ def test_a_pipeline_of_ordinary_endpoints_may_delete_no_component():
     assert not allows(policy, "sagemaker:DeleteInferenceComponent", arn)
 
 
-def ungranted(world, name, inputs):
+def test_a_clean_up_is_granted_the_removal_of_its_pipelines_components_and_of_others():
+    world = language_world()
+    deploy_base(world, autoscaling={"min": 0, "max": 2})
+    deploy_adapter(world, name="another-teams")
+    work = {"deploy_inference_component": BASE | {"model_name": "v1"}}
+    assert ungranted(world, "delete_endpoint", {"endpoint_name": "chat"}, **work) == []
+
+
+def ungranted(world, name, inputs, **other_steps):
     """Runs a step, and returns the rights that it used and its printed policy lacks."""
     aws, needed = world.connect(), set()
     attempt = aws.attempt
@@ -62,7 +71,7 @@ def ungranted(world, name, inputs):
 
     aws.attempt = recording
     run(name, aws, **inputs)
-    policy = step_policies(tree(**{name: inputs}), {})[""]
+    policy = step_policies(tree(**other_steps, **{name: inputs}), {})[""]
     assert needed
     return [right for right in needed if not allows(policy, *right)]
 

@@ -12,7 +12,14 @@ from kfp_sagemaker.cli import endpoints
 from kfp_sagemaker.cli.dispatch import dispatch
 from kfp_sagemaker.core.errors import InputError
 from support.chat_endpoint import call, chat_world
-from support.components import add_raw_adapter, add_raw_base, raw_endpoint_world
+from support.components import (
+    add_raw_adapter,
+    add_raw_base,
+    deploy_base,
+    language_world,
+    raw_endpoint_world,
+    scale_to,
+)
 from support.endpoints import hosting_world
 
 
@@ -46,6 +53,19 @@ def test_each_base_is_followed_by_its_adapters_which_sleep_with_it(shown):
     assert (shown(world, "chat")["components"], ordinary["components"]) == (chat["components"], [])
     world.set_copies("base", 1)
     assert not any(each["asleep"] for each in shown(world, "chat")["components"])
+
+
+def test_a_component_dates_from_its_last_deployment_and_not_from_its_scaling(shown):
+    world, seen = language_world(), []
+    for change in (
+        lambda: deploy_base(world, run_key="first"),
+        lambda: scale_to(world, 0),
+        lambda: deploy_base(world, "v2", run_key="second"),
+    ):
+        change()
+        seen += shown(world, "chat")["components"]
+    assert [each["run_key"] for each in seen] == ["first", "first", "second"]
+    assert seen[0]["since"] == seen[1]["since"] < seen[2]["since"]
 
 
 @pytest.mark.slow  # The table imports kfp.

@@ -5,7 +5,6 @@ import contextlib
 import json
 import logging
 
-import botocore.session
 import pytest
 from botocore.exceptions import ClientError
 
@@ -413,9 +412,6 @@ def test_a_variant_is_not_chosen_for_having_the_default_name():
 
 
 def test_overrides_cannot_bring_in_an_untested_model():
-    variant = botocore.session.get_session().get_service_model("sagemaker").shape_for("ProductionVariant")
-    if "InstancePools" not in variant.members:
-        pytest.skip("this botocore does not know instance pools")
     world = live_world()
     run("model", world.connect(), model_name="stowaway", image="broken", role=ROLE)
     pools = [{"InstanceType": "ml.m5.large", "Priority": 1, "ModelNameOverride": "stowaway"}]

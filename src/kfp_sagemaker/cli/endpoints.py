@@ -148,9 +148,9 @@ def _component_cells(component: Summary) -> list[str]:
 
 
 def _cells(summary: Summary) -> list[str]:
-    variants = summary["variants"]
+    variants, without_model = summary["variants"], "(components)" if summary.get("components") else ""
     return [
-        "(components)" if summary.get("components") else ", ".join(each["model_name"] for each in variants),
+        ", ".join(each["model_name"] or without_model for each in variants),
         _versions(summary),
         summary["run_key"],
         ", ".join(map(_instances, variants)),

@@ -5,8 +5,15 @@ from typing import Any
 
 from kfp_sagemaker.aws.client.session import Aws, unless_missing
 from kfp_sagemaker.aws.resources import served_models
-from kfp_sagemaker.aws.resources.components import NAME, STATUS, base_of, copy_counts, specifications
-from kfp_sagemaker.aws.resources.endpoint_history import shown_time
+from kfp_sagemaker.aws.resources.components import (
+    NAME,
+    STATUS,
+    UPDATED_TAG,
+    base_of,
+    copy_counts,
+    specifications,
+)
+from kfp_sagemaker.aws.resources.endpoint_history import read_time, shown_time
 from kfp_sagemaker.aws.resources.kinds import INFERENCE_COMPONENT
 from kfp_sagemaker.aws.resources.names import RUN_TAG
 from kfp_sagemaker.aws.resources.resource import Description, tags_of
@@ -21,6 +28,7 @@ def summarise_components(aws: Aws, components: Sequence[Description]) -> list[di
     for component in sorted(components, key=_place):
         running, desired = copy_counts(by_name.get(base_of(component).lower(), component))
         names, container = models_of(component), specifications(component)[0].get("Container", {})
+        tags = _tags(aws, component)
         summaries.append(
             {
                 "name": component[NAME],
@@ -33,8 +41,8 @@ def summarise_components(aws: Aws, components: Sequence[Description]) -> list[di
                 "copies": running,
                 "desired_copies": desired,
                 "asleep": component[STATUS] == "InService" and not running and not desired,
-                "run_key": _tags(aws, component).get(RUN_TAG, ""),
-                "since": shown_time(component["LastModifiedTime"]),
+                "run_key": tags.get(RUN_TAG, ""),
+                "since": shown_time(read_time(tags.get(UPDATED_TAG, "")) or component["CreationTime"]),
                 "failure_reason": component.get("FailureReason", ""),
             }
         )

@@ -79,11 +79,7 @@ class ConfigRecord:
         return self.text(mark).split()
 
     def time(self, mark: Mark) -> datetime | None:
-        """The time in a mark, or None if it has none or someone has edited it."""
-        try:
-            return datetime.fromisoformat(self.text(mark)).astimezone(UTC)
-        except ValueError:
-            return None
+        return read_time(self.text(mark))
 
     @property
     def previous(self) -> str:
@@ -106,6 +102,14 @@ def listed(words: list[str]) -> str:
 def now(aws: Aws) -> str:
     """The time as a mark holds it."""
     return datetime.fromtimestamp(aws.clock.now(), UTC).isoformat(timespec="milliseconds")
+
+
+def read_time(text: str) -> datetime | None:
+    """The time in a tag, or None if it has none or someone has edited it."""
+    try:
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except ValueError:
+        return None
 
 
 def shown_time(time: datetime | None) -> str:

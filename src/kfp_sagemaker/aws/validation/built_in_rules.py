@@ -1,10 +1,10 @@
 """What AWS asks of a training job that runs one of its built-in algorithms."""
 
-import re
 from collections.abc import Iterator
 
 from kfp_sagemaker.aws.framework_images import built_in_algorithm, is_legacy_xgboost
 from kfp_sagemaker.aws.image_tables import registry_accounts
+from kfp_sagemaker.aws.instance_choices import has_gpu
 from kfp_sagemaker.aws.validation.constraints import Violation
 from kfp_sagemaker.aws.validation.instance_rules import alternatives
 from kfp_sagemaker.aws.validation.parts import RequestPart
@@ -92,7 +92,3 @@ def _instances(job: RequestPart, name: str, image: RequestPart) -> Iterator[Viol
             "Set the wait and the run time to 3600 or less, or use no spot instances."
         )
         yield wait.refusal(message, spot, image, rule="built-in-spot-wait")
-
-
-def has_gpu(instance_type: str) -> bool:
-    return bool(re.match(r"ml\.[gp]r?\d", instance_type))

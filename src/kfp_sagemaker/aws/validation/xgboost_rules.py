@@ -6,9 +6,9 @@
 import re
 from collections.abc import Collection, Iterator
 
+from kfp_sagemaker.aws.instance_choices import has_gpu
 from kfp_sagemaker.aws.validation.built_in_rules import (
     built_in_of,
-    has_gpu,
     hyperparameters_of,
     own_program_fields,
 )

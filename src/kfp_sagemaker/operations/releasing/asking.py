@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 
 from kfp_sagemaker.aws.captured_traffic import OUR_INFERENCE_IDS
 from kfp_sagemaker.aws.client.calls import Call
+from kfp_sagemaker.aws.client.event_streams import BrokenStreamError
 from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.core.errors import ServiceError
 from kfp_sagemaker.operations.releasing.questions import Question
 from kfp_sagemaker.operations.serving.asynchronous import FailedInferenceError, ask_asynchronously
+from kfp_sagemaker.operations.serving.language_formats import Prompt, error_in, parsed
+from kfp_sagemaker.operations.serving.stream_reader import StreamReader
 
 INVOKE = Call("InvokeEndpoint", {}, "sagemaker-runtime").when(
     "there is a check, or a captured request",
@@ -76,7 +79,10 @@ class Respondent:
                 reply = ask_asynchronously(self.aws, request, "", self.folder, _ASYNC_SECONDS)
             else:
                 reply = self.aws.call(INVOKE.service, INVOKE.operation, patience=_PATIENCE_SECONDS, **request)
-            return Answer(reply["Body"], self.aws.clock.now() - began)
+            body, detail = _read(reply["Body"], Prompt.of(question.body))
+            if not detail:
+                return Answer(body, self.aws.clock.now() - began)
+            kind = "a failed generation"
         except FailedInferenceError as failure:
             kind, detail = "a failed inference", failure.reason
         except AwsError as error:
@@ -90,3 +96,17 @@ class Respondent:
         if self.may_be_down and error.code == "ValidationError":
             return "refused by SageMaker"
         raise ServiceError(f"The endpoint {self.endpoint_name} could not be asked. {error}") from None
+
+
+def _read(body: bytes, prompt: Prompt) -> tuple[bytes, str]:
+    """A reply with its stream joined, and the failure that a language model reports under status 200."""
+    if not prompt.is_for_generation:
+        return body, ""
+    if prompt.asks_for_stream:
+        reader = StreamReader(prompt)
+        try:
+            reader.feed(body)
+            body = reader.finish()
+        except BrokenStreamError as error:
+            return b"", str(error)
+    return body, error_in(parsed(body), is_from_engine=True)

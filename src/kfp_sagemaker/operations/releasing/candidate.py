@@ -61,7 +61,9 @@ def candidate_of_version(aws: Aws, deployment: Deployment, version: Version) -> 
     """For the input model_package. A live model of that version is kept, if it has the wanted settings."""
     described = version.require_releasable(aws)
     name = version.create_model.request[MODEL.name_field]
-    candidate = _previewed(aws, deployment, name)
+    # The model does not exist yet, and its image decides the variant's driver and time-outs.
+    named = replace(_named_settings(deployment), model_to_come=described["InferenceSpecification"])
+    candidate = _previewed(aws, replace(deployment, change=named), name)
     live_name = candidate.live_variant.get("ModelName")
     live_model = find(aws, MODEL, live_name) if live_name else None
     if live_name and not live_model:

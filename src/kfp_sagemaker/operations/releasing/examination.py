@@ -10,6 +10,7 @@ from kfp_sagemaker.core.errors import ServiceError, quoted
 from kfp_sagemaker.operations.releasing.agreement import agree
 from kfp_sagemaker.operations.releasing.asking import Answer, Respondent
 from kfp_sagemaker.operations.releasing.questions import Question
+from kfp_sagemaker.operations.serving.language_formats import missed_expectation
 from kfp_sagemaker.report.release import Findings, ModelFigures
 
 log = logging.getLogger(__name__)
@@ -157,9 +158,10 @@ def _fault_in(answer: Answer, question: Question) -> str:
     """Why an answer fails its question, or "". It is safe to show."""
     if answer.error:
         return f"{answer.error}. {answer.detail[:1000]}".strip()
-    if question.expect.encode() not in answer.body:
-        reply = quoted(answer.body.decode(errors="replace"), limit=200)
-        return f"the reply {reply} does not contain {quoted(question.expect)}."
+    reply = answer.body.decode(errors="replace")
+    # The second test undoes JSON's escapes, in which a server may write any letter outside ASCII.
+    if question.expect.encode() not in answer.body and missed_expectation(reply, question.expect):
+        return f"the reply {quoted(reply, limit=200)} does not contain {quoted(question.expect)}."
     return ""
 
 
