@@ -41,6 +41,29 @@ def test_training_and_processing_get_preferences():
     assert request("process", **PROCESS, **given)["ProcessingResources"] == {"ClusterConfig": resources}
 
 
+def test_overrides_reach_a_preference_by_its_position():
+    counts = {
+        "InstanceCount": None,
+        "InstancePreferences": {"0": {"InstanceCount": 1}, "1": {"InstanceCount": 4}},
+    }
+    sent = request("train", **TRAIN, instance_type=[A, B], request_overrides={"ResourceConfig": counts})
+    assert sent["ResourceConfig"] == {
+        "VolumeSizeInGB": 30,
+        "InstancePreferences": [
+            {"InstanceType": A, "InstanceCount": 1},
+            {"InstanceType": B, "InstanceCount": 4},
+        ],
+    }
+    with pytest.raises(InputError, match="96 instance-hours"):
+        request(
+            "train",
+            **TRAIN,
+            instance_type=[A, B],
+            request_overrides={"ResourceConfig": counts},
+            max_instance_hours=50,
+        )
+
+
 def test_tuning_gets_instance_configs_and_keeps_its_key():
     sent = request("hyperparameter_tuning", **TUNE, instance_type=[A, B], resource_encryption_key="k")
     assert "ResourceConfig" not in sent["TrainingJobDefinition"]

@@ -46,9 +46,7 @@ def spell_out_types(draft: RequestDraft, kind: ResourceKind, spot_wait: float) -
         elif kind is TRANSFORM or draft.request.get("EnableManagedSpotTraining"):
             fallback = _fallback(draft, path, resources, types, 0 if kind is TRANSFORM else spot_wait)
         else:
-            del resources["InstanceType"]
-            preferences = [{"InstanceType": each} for each in types]
-            draft.put(f"{path}.InstancePreferences", preferences, *draft.sources_of(f"{path}.InstanceType"))
+            _put_preferences(draft, path, resources, types)
     return fallback
 
 
@@ -61,8 +59,20 @@ def _several_types(draft: RequestDraft, kind: ResourceKind, path: str, resources
     with draft.planner.reading(*draft.sources_of(f"{path}.InstanceType")):
         require_at_most(types, MOST_TUNING_TYPES if kind is TUNING else MOST_TYPES)
         # Beside another list, the rules refuse the one type that is left.
-        return types if len(types) > 1 and not any(map(resources.get, _OTHER_CHOICES)) else []
+        has_list = any(isinstance(resources.get(field), list) for field in _OTHER_CHOICES)
+        return types if len(types) > 1 and not has_list else []
     return []
+
+
+def _put_preferences(draft: RequestDraft, path: str, resources: Map, types: list[str]) -> None:
+    """Overrides that change the list's entries by their position can be applied only now."""
+    del resources["InstanceType"]
+    field, changes = f"{path}.InstancePreferences", resources.get("InstancePreferences")
+    draft.put(field, [{"InstanceType": each} for each in types], *draft.sources_of(f"{path}.InstanceType"))
+    if changes:
+        for key in reversed(field.split(".")):
+            changes = {key: changes}
+        draft.merge(changes, "request_overrides")
 
 
 def _put_instance_configs(draft: RequestDraft, path: str, resources: Map, types: list[str]) -> None:

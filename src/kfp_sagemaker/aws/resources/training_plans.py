@@ -58,7 +58,7 @@ def with_plan(resources: dict[str, Any], arn: str, instance_type: str) -> dict[s
     for each in preferences:
         others = {key: value for key, value in each.items() if key != "TrainingPlanArns"}
         placed.append(
-            others | {"TrainingPlanArns": [arn]} if each["InstanceType"] == instance_type else others
+            others | {"TrainingPlanArns": [arn]} if each.get("InstanceType") == instance_type else others
         )
     return resources | {"InstancePreferences": placed}
 

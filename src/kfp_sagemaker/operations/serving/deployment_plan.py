@@ -8,9 +8,8 @@ from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.instance_choices import read_types, require_at_most
 from kfp_sagemaker.aws.resources import endpoint_configs, training_plans
 from kfp_sagemaker.aws.resources.autoscaling import UPDATE_UPKEEP
-from kfp_sagemaker.aws.resources.deployment import Deployment
+from kfp_sagemaker.aws.resources.deployment import MARK_CONFIG, Deployment, recovery_calls
 from kfp_sagemaker.aws.resources.endpoint_updates import KEEPING_COUNTS, KEEPING_COUNTS_IS_LIVE
-from kfp_sagemaker.aws.resources.endpoints import Removal
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.names import digest, name_start
 from kfp_sagemaker.aws.resources.scaling_rules import Scaling, instance_types, scaling_calls
@@ -128,12 +127,8 @@ def plan_deployment(inputs: EndpointInputs, target: Target, planner: Planner) ->
         config_tags=tuple(
             inputs.endpoint_config_tags.items() if inputs.was_given("endpoint_config_tags") else ()
         ),
-        tag_config=Call("AddTags", {}).when(
-            "a config is deployed",
-            ResourceArn="the config's",
-            Tags="record what it replaces, and how that ends",
-        ),
-        undo=_undo(name),
+        tag_config=MARK_CONFIG,
+        undo=recovery_calls(name),
         quota_wait=inputs.quota_wait,
         on_cancel=inputs.on_cancel,
         scaling=scaling,
@@ -231,15 +226,6 @@ def _endpoint_call(
     if config and not (target.may_update and target.endpoint_name):
         draft.note(rollout_warnings(draft.request, config.request))
     return draft.checked().when(only_if, **live_fields)
-
-
-def _undo(endpoint_name: str) -> Removal:
-    delete = Call("DeleteEndpoint", {ENDPOINT.name_field: endpoint_name}, listed_under="recovery_calls")
-    delete_config = Call("DeleteEndpointConfig", {}, listed_under="recovery_calls")
-    return Removal(
-        delete.when("the endpoint failed earlier, or the step is cancelled while it creates it"),
-        delete_config.when("the new config is refused", EndpointConfigName="the new config"),
-    )
 
 
 def _scaling_calls(scaling: Scaling | None, name: str, config: Call | None, planner: Planner) -> list[Call]:

@@ -9,6 +9,7 @@ from kfp_sagemaker.aws.resources import training_plans
 from kfp_sagemaker.aws.resources.jobs import PlannedJob
 from kfp_sagemaker.aws.resources.resource import Resource
 from kfp_sagemaker.step.draft import RequestDraft, known_region
+from kfp_sagemaker.step.instance_lists import TYPES_SHOWN
 
 _RESOURCES = "ResourceConfig"
 _FIELD = f"{_RESOURCES}.TrainingPlanArn"
@@ -27,8 +28,9 @@ def place_plan(draft: RequestDraft) -> bool:
     if draft.request.get("EnableManagedSpotTraining"):
         message = "a plan's instances are reserved, so they cannot be spot instances. Drop one."
         draft.planner.refuse(message, "training_plan", "spot_instance", rule=training_plans.RULE)
-    if draft.sources_of(f"{_RESOURCES}.InstancePreferences") == ("instance_type",):
-        types = job_types(draft.request)
+    types = draft.planner.shown.get(TYPES_SHOWN)
+    preferences = draft.part(f"{_RESOURCES}.InstancePreferences")
+    if types and isinstance(preferences, list) and all(isinstance(each, dict) for each in preferences):
         likely = next((each for each in types if each.startswith(_RESERVABLE)), types[0])
         draft.request[_RESOURCES] = training_plans.with_plan(draft.request[_RESOURCES], arn, likely)
     draft.live_fields[_RESOURCES] = "gets the training plan's own ARN, beside the type that the plan reserves"
