@@ -62,3 +62,16 @@ def test_model_may_write_the_code_and_its_role_may_read_it(multi_model):
     )
     (written,) = [arn for action, arn in needed if action == "s3:PutObject"]
     assert allows(execution_policy(root, {}), "s3:GetObject", written)
+
+
+def test_invoke_may_list_the_components_that_its_pipeline_deploys():
+    @dsl.pipeline
+    def pipeline():
+        deployed = components.deploy_inference_component(
+            endpoint_name="chat", name="base", model_name="m", instance_type="ml.g5.xlarge"
+        )
+        components.invoke(endpoint_name=deployed.outputs["endpoint_name"], body="1", assume_role=ROLE)
+
+    policy = step_policies(task_tree(pipeline.pipeline_spec), {})[ROLE]
+    assert allows(policy, "sagemaker:ListInferenceComponents", "any")
+    assert not allows(policy, "sagemaker:InvokeEndpoint", f"{COMPONENT}base")

@@ -109,7 +109,8 @@ class StepView:
     def uris(self, *inputs: str | Role) -> list[str]:
         """The S3 prefixes in these inputs. A whole one that is not known is the widest that it can be."""
         found = []
-        for name in self.names(*inputs):
+        # Another step that makes the same kind of resource may not have these inputs at all.
+        for name in filter(self.has, self.names(*inputs)):
             role = self._role_of(name)
             is_folder = bool(role & (OUTPUTS | Role.STAGING_FOLDER)) and self._is_text(name)
             for key, text in _texts(self.inputs.get(name)):
