@@ -161,6 +161,7 @@ HUB = {"model_artifact_url": "", "environment": {"HF_MODEL_ID": "org/model"}}
         ({"accelerators": 2, "instance_type": "ml.g5.xlarge"}, "needs 2 GPUs, and this type has 1"),
         ({"accelerators": 2, "environment": {"SM_VLLM_TENSOR_PARALLEL_SIZE": "4"}}, "^accelerators: "),
         ({"adapters": False, "environment": {"SM_VLLM_ENABLE_LORA": "true"}}, "^adapters: environment sets"),
+        ({"accelerators": 8, "instance_type": "ml.p5.48xlarge,ml.g5.12xlarge"}, "needs 8 GPUs, .* has 4"),
         ({"image": PYTORCH, "max_adapter_rank": 8}, "^max_adapter_rank: only AWS's vLLM and LMI"),
         ({"multi_model": True}, "^multi_model: this image serves one language model"),
         ({"multi_model": True, "image": SKLEARN}, "^multi_model: .* needs one script for all"),

@@ -11,7 +11,6 @@ from kfp_sagemaker.aws.resources.kinds import INFERENCE_COMPONENT
 from kfp_sagemaker.core.errors import ServiceError
 from kfp_sagemaker.core.input_traits import Group, Role
 from kfp_sagemaker.core.inputs import REQUIRED, option
-from kfp_sagemaker.core.live_text import LiveText
 from kfp_sagemaker.operations.serving.calling import PLAIN_CALL, STREAM_CALL, Invocation, ask
 from kfp_sagemaker.operations.serving.endpoint_rights import (
     component_reading_rights,
@@ -155,6 +154,8 @@ def invoke(planned: _PlannedInvocation, aws: Aws) -> _InvokeOutputs:
 
 def _read_stream(events: Any, prompt: Prompt, aws: Aws) -> bytes:
     """Shows the text as it comes, and returns the whole reply."""
+    from kfp_sagemaker.core.live_text import LiveText  # Late: only a stream needs it.
+
     with LiveText(aws.clock) as display:
         reader = StreamReader(prompt, display.write)
         for part in payload_parts(events):

@@ -8,10 +8,9 @@ from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.polling import poll_interval
 from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.aws.resources.kinds import INFERENCE_COMPONENT
-from kfp_sagemaker.core.errors import InputError, ServiceError, near_miss
+from kfp_sagemaker.core.errors import InputError, ServiceError, near_miss, quoted
 from kfp_sagemaker.operations.serving.asynchronous import ask_asynchronously, is_asynchronous
 from kfp_sagemaker.operations.serving.language_formats import Prompt, asking_for_stream
-from kfp_sagemaker.operations.serving.waking import Waking, is_asleep
 
 PLAIN_CALL, STREAM_CALL = "InvokeEndpoint", "InvokeEndpointWithResponseStream"
 MAX_BODY_BYTES = 6 * 2**20
@@ -73,26 +72,32 @@ def ask(planned: Invocation, aws: Aws) -> tuple[dict[str, Any], Prompt]:
 
 def _call_until_ready(planned: Invocation, request: dict[str, Any], aws: Aws) -> dict[str, Any]:
     call, endpoint_name, seconds = planned.call, request["EndpointName"], planned.max_wait_time
-    waking, began = Waking(aws, endpoint_name, request.get(_COMPONENT, ""), seconds), aws.clock.now()
+    waking, began = None, aws.clock.now()
     while True:
-        waited = aws.clock.now() - began
+        patience = min(_PATIENCE, began + seconds - aws.clock.now())
         try:
             # `call` itself tries again while a model loads, and says so.
-            return aws.call(
-                call.service, call.operation, patience=min(_PATIENCE, seconds - waited), **request
-            )
+            return aws.call(call.service, call.operation, patience=patience, **request)
         except AwsError as error:
-            if _COMPONENT in request and is_asleep(error):
+            if _COMPONENT in request and _is_asleep(error):
+                from kfp_sagemaker.operations.serving.waking import Waking  # Late: most calls need none.
+
+                waking = waking or Waking(aws, endpoint_name, request[_COMPONENT], seconds)
                 waking.after_refusal()
             elif error.code != "ModelNotReadyException":
                 raise
         if (waited := aws.clock.now() - began) >= seconds:
             name = request.get(_COMPONENT) or request.get("TargetModel") or "Its model"
+            state = waking.state if waking else ""
             raise ServiceError(
                 f"The endpoint {endpoint_name} gave no result. {name} was not ready in the {seconds} s of "
-                f"max_wait_time.{waking.state} Raise that, or look for the cause in the server's log."
+                f"max_wait_time.{state} Raise max_wait_time, or look for the cause in the server's log."
             )
         aws.clock.sleep(min(poll_interval(waited), seconds - waited))
+
+
+def _is_asleep(error: AwsError) -> bool:
+    return error.code == "ValidationError" and "no capacity" in error.detail.lower()
 
 
 def _advice(aws: Aws, request: dict[str, Any], refusal: AwsError) -> str:
@@ -108,8 +113,8 @@ def _advice(aws: Aws, request: dict[str, Any], refusal: AwsError) -> str:
         )
     if "modeldata" in words:
         return (
-            " target_model is a path below the model's folder. If `model` has copied the archives to add a "
-            "script, run it again for one that came later."
+            f" Check that the model's folder has {quoted(request['TargetModel'])}. If `model` has copied the "
+            "archives to add a script, run it again for one that came later."
         )
     return " Only a model made with multi_model takes target_model." if "targetmodel" in words else ""
 

@@ -18,10 +18,6 @@ _REMEDY = (
 )
 
 
-def is_asleep(error: AwsError) -> bool:
-    return error.code == "ValidationError" and "no capacity" in error.detail.lower()
-
-
 class Waking:
     """One step's wait for a base, or for an adapter's base.
 
