@@ -31,11 +31,12 @@ contract.serve(lambda body, content_type: (body, "text/plain"))
 
 
 @contextmanager
-def service() -> Iterator[tuple[Callable[[str], Any], psutil.Process, Path]]:
-    """A new service: a maker of clients, its process, and a scratch folder."""
+def service(**images: list[str]) -> Iterator[tuple[Callable[[str], Any], psutil.Process, Path]]:
+    """A new service with further mapped images: a maker of clients, its process, and a scratch folder."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "images.yaml").write_text(json.dumps({"trivial": TRIVIAL, "echo": ["python", "-c", ECHO]}))
+        images |= {"trivial": TRIVIAL, "echo": ["python", "-c", ECHO]}
+        (folder / "images.yaml").write_text(json.dumps(images))
         with attach(folder, folder / "images.yaml") as env:
             session = boto3.Session(
                 env["AWS_ACCESS_KEY_ID"], env["AWS_SECRET_ACCESS_KEY"], None, env["AWS_REGION"]

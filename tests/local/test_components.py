@@ -16,7 +16,7 @@ from support.local_hosting import (
     specification,
     waiting_for,
 )
-from support.service import ROLE
+from support.service import ROLE, command
 
 STATUS = "InferenceComponentStatus"
 NO_ROOM = "not enough hardware resources"
@@ -293,7 +293,7 @@ def test_metrics_go_by_the_component_and_not_by_the_variant(cloud, host):
 def test_components_outlive_the_service_until_the_folder_is_cleaned(tmp_path):
     with serving(tmp_path) as cloud:
         host = Host(cloud)
-        base = host.base()
+        base = host.base(specification(FIRST="print('loaded')"))
         adapter = host.adapter(base, host.artifact("sql"))
         pid = host.ask(adapter)["pid"]
         unfinished = host.begin(specification(FIRST=waiting_for(tmp_path / "go")))
@@ -304,5 +304,6 @@ def test_components_outlive_the_service_until_the_folder_is_cleaned(tmp_path):
         assert host.ask(adapter)["word"] == "sql"
         assert host.settled(unfinished)[STATUS] == "InService"
     assert cloud.folder.joinpath("service/service.log").read_text() == ""
+    assert "loaded" in command("logs", adapter, dir=cloud.folder).stdout
     cloud.command("clean")
     assert cloud.command("status")["resources"] == {}

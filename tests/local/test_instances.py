@@ -6,7 +6,7 @@ import pytest
 
 from kfp_sagemaker.aws.language_images import CUDA_12_AMI, CUDA_13_AMI
 from support.local import HAS_SANDBOX, PROBE, refused, serving, unique
-from support.local_hosting import Host, config_of, pools, set_fault, specification
+from support.local_hosting import ONE_GPU, Host, config_of, pools, set_fault, specification
 
 TYPES = ("ml.g6e.xlarge", "ml.g5.xlarge", "ml.g4dn.xlarge")
 VLLM = "763104351884.dkr.ecr.us-east-1.amazonaws.com/vllm:0.27.1-gpu-py312-cu130-ubuntu22.04-sagemaker"
@@ -93,6 +93,15 @@ def test_a_component_needs_the_driver_too_and_a_language_models_copies_share_a_p
     host = Host(with_vllm, InstanceType="ml.g5.xlarge", InferenceAmiVersion=CUDA_13_AMI)
     name = host.base(specification(image=VLLM), copies=2)
     assert len({host.ask(name)["pid"] for _ in range(3)}) == 1
+
+
+def test_an_engine_fails_with_fewer_gpus_than_its_variables_ask_for(with_vllm):
+    two, size = {"SM_VLLM_TENSOR_PARALLEL_SIZE": "2"}, {"InferenceAmiVersion": CUDA_13_AMI}
+    variant = {"ModelName": with_vllm.model({"Image": VLLM}, **two), "InstanceType": "ml.g5.xlarge", **size}
+    assert "ask for 2 GPUs, and it is given 1" in deploy(with_vllm, variant)["FailureReason"]
+    host = Host(with_vllm, InstanceType="ml.g5.12xlarge", **size)
+    name = host.base(specification(ONE_GPU, VLLM, **two))
+    assert "ask for 2 GPUs, and it is given 1" in host.describe(name)["FailureReason"]
 
 
 @pytest.mark.parametrize("sandbox", ["bwrap", "none"])

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from kfp_sagemaker.aws.client.session import Aws, AwsError
+from kfp_sagemaker.aws.resources.components import base_of, log_group
 from kfp_sagemaker.aws.resources.kinds import (
     ENDPOINT,
+    INFERENCE_COMPONENT,
     JOB_KINDS,
     RUNNING,
     TRAINING,
@@ -28,12 +30,12 @@ _FOLLOW_SECONDS = 1
 
 
 class _LogsOptions(AccountOptions):
-    job: str = option(REQUIRED, "The name of a job of any kind, or of an endpoint.")
-    follow: bool = option(False, "Go on until the job ends; for an endpoint, until Ctrl-C.")
+    job: str = option(REQUIRED, "The name of a job of any kind, an endpoint or an inference component.")
+    follow: bool = option(False, "Go on until the job ends; for the others, until Ctrl-C.")
 
 
 def logs(options: _LogsOptions) -> None:
-    """Prints the log of a job or an endpoint, on the local service or on AWS."""
+    """Prints the log of a job, an endpoint or an inference component, on the local service or on AWS."""
     with chosen_account(options, options.job) as (aws, is_local):
         if not _print(aws, options.job, options.follow):
             _refuse_a_run(user_path(options.dir) / "runs", options.job)
@@ -65,6 +67,8 @@ def _print(aws: Aws, name: str, follow: bool) -> bool:
         tail = LogTail(
             aws, (TRAINING if kind is TUNING else kind).log_group, name + "/-"[kind is TUNING], show
         )
+    elif kind is INFERENCE_COMPONENT:  # An adapter logs with its base.
+        tail = LogTail(aws, log_group(base_of(find(aws, kind, name) or {}) or name), "", show)
     else:
         tail = LogTail(aws, f"/aws/sagemaker/Endpoints/{name}", "", show)
     count = tail.poll(to_the_end=True)
@@ -82,7 +86,7 @@ def _print(aws: Aws, name: str, follow: bool) -> bool:
 
 def _kind_of(aws: Aws, name: str) -> ResourceKind | None:
     denied = None
-    for kind in (*JOB_KINDS, ENDPOINT):
+    for kind in (*JOB_KINDS, ENDPOINT, INFERENCE_COMPONENT):
         try:
             if len(name) <= kind.name_limit and (found := find(aws, kind, name)):
                 remember(found)
@@ -90,7 +94,8 @@ def _kind_of(aws: Aws, name: str) -> ResourceKind | None:
         except AwsError as error:
             if not error.denied and error.code != "ValidationException":
                 raise
-            denied = error if error.denied else denied
+            # Whoever may not see components can still read the log of an endpoint that is gone.
+            denied = error if error.denied and kind is not INFERENCE_COMPONENT else denied
     if denied:
         raise denied
     return None
@@ -98,7 +103,7 @@ def _kind_of(aws: Aws, name: str) -> ResourceKind | None:
 
 def _goes_on(aws: Aws, kind: ResourceKind, name: str) -> bool:
     found = find(aws, kind, name)
-    return bool(found and (kind is ENDPOINT or found[kind.status_field] in RUNNING))
+    return bool(found and (kind not in JOB_KINDS or found[kind.status_field] in RUNNING))
 
 
 COMMANDS = {"logs": Command(logs, ("job",), example="my-job --follow")}

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from kfp_sagemaker.aws.client.session import Aws
-from kfp_sagemaker.aws.resources.kinds import ENDPOINT, JOB_KINDS
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT, INFERENCE_COMPONENT, JOB_KINDS
 from kfp_sagemaker.core.errors import InputError
 from kfp_sagemaker.local.credentials import KEY_PREFIX
 from kfp_sagemaker.local.environment import FOLDER_SETTING
@@ -15,10 +15,10 @@ from kfp_sagemaker.local.scope import ACCOUNT, Scope
 
 logger = logging.getLogger(__name__)
 
-_KINDS = [kind.api for kind in (*JOB_KINDS, ENDPOINT)]
+_KINDS = [kind.api for kind in (*JOB_KINDS, ENDPOINT, INFERENCE_COMPONENT)]
 _SCOPES = (
     f"SELECT scope FROM records WHERE name = ? AND kind IN ({', '.join('?' * len(_KINDS))}) "
-    "UNION SELECT scope FROM streams WHERE log_group = ? ORDER BY 1"
+    "UNION SELECT scope FROM streams WHERE log_group IN (?, ?) ORDER BY 1"
 )
 
 
@@ -54,7 +54,8 @@ def _scopes_with(folder: ServiceFolder, name: str) -> list[Scope]:
     with opened(folder) as database:
         if not database.has_scopes:
             return []
-        rows = database.run(_SCOPES, name, *_KINDS, f"/aws/sagemaker/Endpoints/{name}")
+        groups = (f"/aws/sagemaker/Endpoints/{name}", f"{INFERENCE_COMPONENT.log_group}/{name}")
+        rows = database.run(_SCOPES, name, *_KINDS, *groups)
     return [Scope.of_key(key) for (key,) in rows]
 
 

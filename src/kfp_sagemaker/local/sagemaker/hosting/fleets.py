@@ -8,7 +8,9 @@ from contextlib import contextmanager
 
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import ApiError, Failure, cannot_run
-from kfp_sagemaker.local.sagemaker.hosting.instances import leading_type, require_driver
+from kfp_sagemaker.local.sagemaker.hosting.gpus import require_driver, require_gpus
+from kfp_sagemaker.local.sagemaker.hosting.hardware import Hardware
+from kfp_sagemaker.local.sagemaker.hosting.instances import leading_type
 from kfp_sagemaker.local.sagemaker.hosting.replicas import Replica
 from kfp_sagemaker.local.sagemaker.hosting.servers import HostedModel
 from kfp_sagemaker.local.sagemaker.output_buckets import ensure_bucket
@@ -34,7 +36,9 @@ class Variant(Replica):
     async def _start(self) -> HostedModel:
         if not (model := served_model(self._deployment, self.state)):
             raise Failure(f"The variant {self.name} has no model.")
-        require_driver(self.state, leading_type(self.state), model)
+        instance_type = leading_type(self.state)
+        require_driver(self.state, instance_type, model)
+        require_gpus(model, Hardware.of_type(instance_type).accelerators)
         try:
             return await self._host(model, self._deployment["image_maps"], self.state)
         except Failure as failure:

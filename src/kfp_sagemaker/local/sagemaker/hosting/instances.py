@@ -1,25 +1,19 @@
-"""A variant's instances: which types it gets, whether the account may have them, and their driver.
+"""A variant's instances: which types it gets, and whether the account may have them.
 
 A variant's state is its part of the config, together with its part of the endpoint's description.
 """
 
 import asyncio
-import re
 from collections import Counter
 
 from kfp_sagemaker.aws.instance_choices import variant_types
-from kfp_sagemaker.aws.language_images import CUDA_13_AMI
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT
 from kfp_sagemaker.local.errors import Failure
-from kfp_sagemaker.local.sagemaker.hosting.models import containers_of
 from kfp_sagemaker.local.sagemaker.life_cycle import check_quota
 from kfp_sagemaker.local.service import Service
 from kfp_sagemaker.local.storage.records import Document, Record
 
 _RESCALING_SECONDS = 0.5
-_HAS_OLD_DRIVER = re.compile(r"ml\.(gr?[4-6]|p[2-5])")
-_CUDA_13_TAG = re.compile(r":[^/]*\bcu1[3-9]\d\b[^/]*$")
-_OLD_AMIS = "al2-ami-sagemaker-inference-gpu-2"
 _NO_CAPACITY = (
     "Unable to provision requested ML compute capacity due to InsufficientInstanceCapacity error. "
     "Please retry using a different ML instance type or after some time."
@@ -116,17 +110,3 @@ def running_variants(service: Service) -> list[Document]:
         if deployment
         for state in deployment["variants"]
     ]
-
-
-def require_driver(state: Document, instance_type: str, model: Document) -> None:
-    """Fails as AWS does, before any log exists, if an image needs a newer driver than the variant has."""
-    ami = state.get("InferenceAmiVersion", _OLD_AMIS)
-    if not _HAS_OLD_DRIVER.match(instance_type) or not ami.startswith(_OLD_AMIS):
-        return
-    if any(_CUDA_13_TAG.search(container.get("Image", "")) for container in containers_of(model)):
-        raise Failure(
-            "CannotStartContainerError. Please ensure the model container for variant "
-            f"{state['VariantName']} starts correctly when invoked with 'docker run <image> serve'. "
-            f"Note: the image needs CUDA 13, which the driver of {instance_type} lacks. "
-            f"Set the variant's InferenceAmiVersion to {CUDA_13_AMI}."
-        )

@@ -90,8 +90,8 @@ async def _carry_out(base: LiveBase, component: Record) -> None:
             reason = base.service.failure_reason(error)
         if not base_of(component.body):
             await _settle(base)
-    await asyncio.sleep(shortest - clock.now())
-    _conclude(base.service, component, reason)
+        await asyncio.sleep(shortest - clock.now())
+        _conclude(base.service, component, reason)
 
 
 def _conclude(service: Service, component: Record, reason: str) -> None:

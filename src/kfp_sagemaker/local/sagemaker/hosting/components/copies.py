@@ -9,7 +9,7 @@ from kfp_sagemaker.aws.language_images import LanguageServer
 from kfp_sagemaker.aws.resources.components import copy_counts, log_group
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import ApiError, Failure
-from kfp_sagemaker.local.sagemaker.hosting import instances
+from kfp_sagemaker.local.sagemaker.hosting import gpus, instances
 from kfp_sagemaker.local.sagemaker.hosting.components import placement
 from kfp_sagemaker.local.sagemaker.hosting.components.adapters import LoadedAdapters, load_everywhere
 from kfp_sagemaker.local.sagemaker.hosting.components.records import adapter_records, artifact_url
@@ -71,7 +71,9 @@ class Copy(Replica):
     async def _start(self) -> HostedModel:
         instance_type, specification = self._specification()
         state = instances.variant_states(self._endpoint)[self._variant]
-        instances.require_driver(state, instance_type, specification["model"])
+        needs = specification["ComputeResourceRequirements"]
+        gpus.require_driver(state, instance_type, specification["model"])
+        gpus.require_gpus(specification["model"], needs.get("NumberOfAcceleratorDevicesRequired", 0))
         time_outs = specification.get("StartupParameters", {})
         model = await self._host(specification["model"], self._deployment["image_maps"], time_outs)
         self.adapters, self._refusals = LoadedAdapters(self._service, model.containers[0]), {}

@@ -11,9 +11,9 @@ from kfp_sagemaker.aws.instance_choices import variant_types
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import Failure, invalid
 from kfp_sagemaker.local.sagemaker.hosting import instances
-from kfp_sagemaker.local.sagemaker.hosting.components.hardware import Hardware
 from kfp_sagemaker.local.sagemaker.hosting.components.records import components_on
 from kfp_sagemaker.local.sagemaker.hosting.fleets import holds_components
+from kfp_sagemaker.local.sagemaker.hosting.hardware import Hardware
 from kfp_sagemaker.local.service import Service
 from kfp_sagemaker.local.storage.records import Document, Record
 

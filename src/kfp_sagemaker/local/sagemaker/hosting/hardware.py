@@ -1,4 +1,4 @@
-"""What an instance type offers to inference components, worked out from the type's name."""
+"""What an instance type offers to its containers, worked out from the type's name."""
 
 import math
 import re
