@@ -5,10 +5,15 @@ from contextlib import nullcontext
 import pytest
 
 from kfp_sagemaker.aws.language_images import CUDA_12_AMI, CUDA_13_AMI
+from kfp_sagemaker.local.folder import ServiceFolder
+from kfp_sagemaker.local.inventory import opened
+from kfp_sagemaker.local.scope import Scope
+from kfp_sagemaker.local.storage.records import Records
 from support.local import HAS_SANDBOX, PROBE, refused, serving, unique
-from support.local_hosting import ONE_GPU, Host, config_of, pools, set_fault, specification
+from support.local_hosting import ONE_GPU, Host, config_of, managed, pools, set_fault, specification
 
 TYPES = ("ml.g6e.xlarge", "ml.g5.xlarge", "ml.g4dn.xlarge")
+P5, RESERVATION = "ml.p5.48xlarge", "CapacityReservationConfig"
 VLLM = "763104351884.dkr.ecr.us-east-1.amazonaws.com/vllm:0.27.1-gpu-py312-cu130-ubuntu22.04-sagemaker"
 
 
@@ -54,6 +59,64 @@ def test_every_pool_needs_the_quota(cloud):
     set_fault(cloud, "quota", name, times=0, limit=1)
     with refused("ResourceLimitExceeded", "ml.c5.9xlarge for endpoint usage"):
         deploy(cloud, {"ModelName": taken["ModelName"], **pools("ml.c5.18xlarge", "ml.c5.9xlarge")}, name)
+
+
+def on_a_new_plan(cloud, count, targets=("endpoint",)):
+    """The fields of a variant that runs on a plan of so many instances."""
+    terms = {
+        "InstanceType": P5,
+        "InstanceCount": count,
+        "DurationHours": 48,
+        "TargetResources": list(targets),
+    }
+    (offering,) = cloud.sagemaker.search_training_plan_offerings(**terms)["TrainingPlanOfferings"]
+    plan = cloud.sagemaker.create_training_plan(
+        TrainingPlanName=unique("plan"), TrainingPlanOfferingId=offering["TrainingPlanOfferingId"]
+    )
+    preference = {"CapacityReservationPreference": "capacity-reservations-only"}
+    return {"InstanceType": P5, RESERVATION: {"MlReservationArn": plan["TrainingPlanArn"], **preference}}
+
+
+def test_a_plan_gives_an_endpoint_its_instances_and_no_more(cloud):
+    name, variant = unique("endpoint"), {"ModelName": cloud.model(), **on_a_new_plan(cloud, 3)}
+    set_fault(cloud, "capacity", name)
+    variant["InitialInstanceCount"] = 2
+    reservation = deploy(cloud, variant, name)["ProductionVariants"][0][RESERVATION]
+    expected = {"TotalInstanceCount": 3, "AvailableInstanceCount": 1, "UsedByCurrentEndpoint": 2}
+    assert reservation == variant[RESERVATION] | expected
+    assert "InsufficientInstanceCapacity" in deploy(cloud, variant)["FailureReason"]
+    for count, fits in ((2, False), (1, True)):
+        config = config_of(cloud, variant | {"InitialInstanceCount": count})
+        cloud.sagemaker.update_endpoint(EndpointName=name, EndpointConfigName=config)
+        assert (cloud.settled(name, "Endpoint")["EndpointConfigName"] == config) == fits
+
+
+def test_managed_scaling_stays_within_the_plan(cloud):
+    host = Host(cloud, **on_a_new_plan(cloud, 2), **managed(1, 4))
+    name = host.base(specification(ONE_GPU), copies=16)
+    assert host.variant()["CurrentInstanceCount"] == 2
+    assert "has 0 free" in host.scale(name, 17)["FailureReason"]
+
+
+def test_a_plan_must_suit_the_endpoint(cloud):
+    model = {"ModelName": cloud.model()}
+    with refused("ValidationException", f"reserves {P5}"):
+        deploy(cloud, model | on_a_new_plan(cloud, 1) | {"InstanceType": "ml.p4d.24xlarge"})
+    with refused("ValidationException", "target resource endpoint"):
+        deploy(cloud, model | on_a_new_plan(cloud, 1, ["training-job"]))
+
+
+@pytest.mark.slow
+def test_an_endpoint_stops_serving_when_its_plan_has_expired(tmp_path):
+    with serving(tmp_path) as cloud:
+        name = deploy(cloud, {"ModelName": cloud.model(), **on_a_new_plan(cloud, 1)})["EndpointName"]
+        assert cloud.invoke(name) == "x"
+    with opened(ServiceFolder(cloud.folder)) as database:
+        records = Records(database, Scope())
+        (plan,) = records.select("TrainingPlan", "1")
+        records.save(plan, EndTime=plan.body["StartTime"])
+    with serving(tmp_path) as cloud, refused("ValidationError", "has expired"):
+        cloud.invoke(name)
 
 
 @pytest.fixture(scope="module")

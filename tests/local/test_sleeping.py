@@ -97,5 +97,8 @@ def test_an_idle_component_sleeps_its_instance_goes_and_a_call_brings_both_back(
         assert (wanted_copies(other, untracked), other.variant()["CurrentInstanceCount"]) == (1, 1)
         call_at_zero(host, name)
         host.cloud.settled(name, "InferenceComponent")
-        assert host.ask(name)["pid"] != pid
+        # While a second component goes all the way to sleep, the first waits for the call that woke it.
+        set_up_scaling(cloud, untracked)
+        until(lambda: wanted_copies(other, untracked) == 0)
         assert host.variant()["CurrentInstanceCount"] == 1
+        assert host.ask(name)["pid"] != pid

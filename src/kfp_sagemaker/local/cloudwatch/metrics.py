@@ -30,14 +30,13 @@ _ENDPOINT_METRICS = {
     "Invocations": "CASE WHEN NOT is_asynchronous THEN 1 END",  # AWS publishes none for those.
     _LATENCY: "microseconds",
 }
-NO_CAPACITY = "NoCapacityInvocationFailures"
 # A call that found no copy has no status, and so no value but that one.
 _COMPONENT_METRICS = {
     **ERROR_METRICS,
     "Invocations": "CASE WHEN status IS NOT NULL THEN 1 END",
     "InvocationsPerCopy": "1.0 / copies",
     "ConcurrentRequestsPerCopy": "1.0 * concurrent / copies",
-    NO_CAPACITY: "CASE WHEN status IS NULL THEN 1 END",
+    "NoCapacityInvocationFailures": "CASE WHEN status IS NULL THEN 1 END",
     _LATENCY: "microseconds",
 }
 _BY_COMPONENT = {"InferenceComponentName": "component"}
@@ -85,9 +84,12 @@ class ComponentInvocation:
 
 
 def last_invoked(service: Service, component: str) -> float:
-    """When a request for an inference component last ended, or 0 for never."""
-    query = "SELECT coalesce(max(time), 0) FROM component_invocations WHERE scope = ? AND component = ?"
-    return float(service.database.run(query, service.scope.key, component)[0][0])
+    """When a copy of an inference component last answered a request, or 0 for never."""
+    query = (
+        "SELECT time FROM component_invocations WHERE scope = ? AND component = ? AND status IS NOT NULL "
+        "ORDER BY time DESC LIMIT 1"
+    )
+    return next((float(time) for (time,) in service.database.run(query, service.scope.key, component)), 0)
 
 
 def count(service: Service, invocation: Invocation | ComponentInvocation) -> None:

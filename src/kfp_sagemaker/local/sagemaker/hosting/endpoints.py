@@ -3,7 +3,7 @@
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import Failure, invalid
-from kfp_sagemaker.local.sagemaker.hosting import autoscaling, instances
+from kfp_sagemaker.local.sagemaker.hosting import autoscaling, instances, reservations
 from kfp_sagemaker.local.sagemaker.hosting.components import changes as component_changes
 from kfp_sagemaker.local.sagemaker.hosting.components import placement
 from kfp_sagemaker.local.sagemaker.hosting.fleets import Fleet, LiveEndpoint, TrafficSplit, live, served_model
@@ -35,6 +35,7 @@ def _create(call: ApiCall) -> Document:
 
 async def _bring_up(service: Service, endpoint: Record) -> None:
     fleet = live(service, endpoint).fleet
+    endpoint.body["ProductionVariants"] = fleet.deployment["variants"]  # They part when they are stored.
     try:
         _provision(service, endpoint, fleet.deployment)
         await fleet.start()
@@ -71,6 +72,7 @@ def _deployment(call: ApiCall) -> Document:
             else:
                 deployment["models"][state["VariantName"]] = model.body
         _show_images(deployment, state)
+    reservations.require_fitting_plans(call.service, deployment)
     return deployment
 
 
@@ -184,7 +186,8 @@ def _describe(call: ApiCall) -> Document:
     endpoint = named_by(call, ENDPOINT)
     if endpoint.status == "Updating":
         live(call.service, endpoint).split.note_look()
-    return endpoint.body
+    variants = [reservations.described(call.service, state) for state in endpoint.body["ProductionVariants"]]
+    return endpoint.body | {"ProductionVariants": variants}
 
 
 def _update_weights(call: ApiCall) -> Document:

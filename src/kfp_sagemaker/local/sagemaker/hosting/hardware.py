@@ -66,7 +66,8 @@ class Hardware:
     def room_for(self, copy: "Hardware") -> float:
         """How many such copies fit."""
         pairs = zip(astuple(self), astuple(copy), strict=True)
-        return min(free if free == math.inf else (free + 1e-9) // need for free, need in pairs if need)
+        fitting = (free if free == math.inf else (free + 1e-9) // need for free, need in pairs if need)
+        return float(min(fitting))
 
     def less(self, copy: "Hardware", count: int) -> "Hardware":
         return Hardware(

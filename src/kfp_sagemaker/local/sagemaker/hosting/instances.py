@@ -9,6 +9,7 @@ from collections import Counter
 from kfp_sagemaker.aws.instance_choices import variant_types
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT
 from kfp_sagemaker.local.errors import Failure
+from kfp_sagemaker.local.sagemaker.hosting import reservations
 from kfp_sagemaker.local.sagemaker.life_cycle import check_quota
 from kfp_sagemaker.local.service import Service
 from kfp_sagemaker.local.storage.records import Document, Record
@@ -43,8 +44,19 @@ def leading_type(state: Document) -> str:
     return next(iter([*instances_of(state), *variant_types(state)]), "")
 
 
-def type_with_capacity(service: Service, endpoint: Record, types: list[str]) -> str:
-    """The first of these types that no `capacity` fault denies. Raises Failure if there is none."""
+def type_with_capacity(
+    service: Service, endpoint: Record, state: Document, types: list[str], count: int
+) -> str:
+    """The first of these types of which a variant can have `count` more. Raises Failure if there is none.
+
+    A training plan's instances are there whatever the `capacity` fault says, but only they are.
+    """
+    if arn := reservations.plan_arn(state):
+        if count > (free := reservations.free_instances(service, arn)):
+            raise Failure(
+                f"{_NO_CAPACITY} Note: {count} more are needed, and the plan {arn} has {free} free."
+            )
+        return next(iter(types), "")
     found = service.faults.first_with_capacity(endpoint.name, types or [""])
     if found is None:
         raise Failure(_NO_CAPACITY)
@@ -54,15 +66,19 @@ def type_with_capacity(service: Service, endpoint: Record, types: list[str]) -> 
 def provision(service: Service, endpoint: Record, deployment: Document) -> None:
     """Gives each variant of a new fleet its instances."""
     for state in deployment["variants"]:
-        if instance_type := type_with_capacity(service, endpoint, variant_types(state)):
-            set_instances(state, Counter({instance_type: state["DesiredInstanceCount"]}))
+        if "CurrentInstanceCount" in state:
+            state["CurrentInstanceCount"] = 0
+    for state in deployment["variants"]:
+        count = state.get("DesiredInstanceCount", 0)
+        if instance_type := type_with_capacity(service, endpoint, state, variant_types(state), count):
+            set_instances(state, Counter({instance_type: count}))
 
 
 def resize(service: Service, endpoint: Record, state: Document, count: int) -> None:
     """Grows a variant from its first pool with capacity, or shrinks it from its last pool on."""
     instances = instances_of(state)
-    if count > instances.total():
-        instances[type_with_capacity(service, endpoint, variant_types(state))] += count - instances.total()
+    if (more := count - instances.total()) > 0:
+        instances[type_with_capacity(service, endpoint, state, variant_types(state), more)] += more
     for instance_type in reversed(variant_types(state)):
         instances[instance_type] -= min(instances[instance_type], instances.total() - count)
     set_instances(state, instances)

@@ -10,7 +10,7 @@ from kfp_sagemaker.aws.resources.components import copy_counts
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, INFERENCE_COMPONENT
 from kfp_sagemaker.local.cloudwatch import metrics
 from kfp_sagemaker.local.errors import ApiError
-from kfp_sagemaker.local.sagemaker.hosting import sleeping
+from kfp_sagemaker.local.sagemaker.hosting import reservations, sleeping
 from kfp_sagemaker.local.sagemaker.hosting.components import records
 from kfp_sagemaker.local.sagemaker.hosting.components.adapters import adapter_headers
 from kfp_sagemaker.local.sagemaker.hosting.components.copies import live_base
@@ -80,6 +80,12 @@ def serving_endpoint(service: Service, name: str, asynchronous: bool) -> Record:
     if asynchronous != ("AsyncInferenceConfig" in endpoint.body):
         other = "InvokeEndpoint" if asynchronous else "InvokeEndpointAsync"
         raise _refusal(f"Endpoint {name} does not support this inference type. Use {other}.")
+    for state in endpoint.body["ProductionVariants"]:
+        if reservations.has_expired(service, state):
+            raise _refusal(
+                f"Endpoint {name} has lost its instances: the training plan {reservations.plan_arn(state)} "
+                "has expired. Update it to a config with another plan, or with none."
+            )
     return endpoint
 
 

@@ -22,6 +22,8 @@ from kfp_sagemaker.local.storage.records import Document, Record
 
 _LOOKS_PER_IDLE_TIME = 5
 _LONGEST_PAUSE_SECONDS = 10
+# However short the idle time is set, whoever has woken a component gets this long to call again.
+_AWAKE_SECONDS = 120
 _STEPS = "StepScalingPolicyConfiguration"
 
 
@@ -49,8 +51,11 @@ def _scale_in_if_idle(service: Service, base: Record) -> None:
     running = service.running(LiveBase).get(base.arn)
     if running and (running.requests or running.changes):
         return
-    changed = max(base.body["LastModifiedTime"], target.body["LastModifiedTime"])
-    if clock.now() >= max(changed, metrics.last_invoked(service, base.name)) + service.settings.idle_seconds:
+    invoked, woken = metrics.last_invoked(service, base.name), base.body.get("WokenAt", 0)
+    if woken > invoked and clock.now() < base.body["LastModifiedTime"] + _AWAKE_SECONDS:
+        return
+    active = max(invoked, base.body["LastModifiedTime"], target.body["LastModifiedTime"])
+    if clock.now() >= active + service.settings.idle_seconds:
         changes.rescale(service, base, target.body["MinCapacity"])
 
 
@@ -72,6 +77,7 @@ def wake(service: Service, base: Record) -> None:
     ]
     if max(wanted, default=0) > 0 and target.body["MaxCapacity"] > 0:
         count = min(max(*wanted, target.body["MinCapacity"]), target.body["MaxCapacity"])
+        base.body["WokenAt"] = clock.now()
         changes.rescale(service, base, count)
 
 

@@ -111,7 +111,8 @@ def _fleet_for(service: Service, endpoint: Record, state: Document, groups: list
                 "update needs room for new copies beside the old. Raise MaxInstanceCount in its "
                 "ManagedInstanceScaling."
             )
-        fleet[instances.type_with_capacity(service, endpoint, large_enough)] += 1
+        more = fleet.total() + 1 - state["CurrentInstanceCount"]
+        fleet[instances.type_with_capacity(service, endpoint, state, large_enough, more)] += 1
     return Counter({each: fleet[each] for each in variant_types(state)})
 
 
