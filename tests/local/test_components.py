@@ -115,6 +115,7 @@ def test_a_busy_component_cannot_be_changed_and_a_failed_one_only_deleted(host, 
     host.delete(failed)
 
 
+@pytest.mark.slow
 def test_a_server_that_crashes_stays_creating_and_is_started_again(host, tmp_path):
     name = host.begin(specification(FIRST=f"assert Path({str(tmp_path / 'go')!r}).exists(), 'no weights'"))
     until(lambda: any("started again" in line for line in host.log(name)))
@@ -148,6 +149,7 @@ def test_an_update_replaces_the_processes_and_a_failed_one_rolls_back(host):
     assert has_ended(first)
 
 
+@pytest.mark.slow
 def test_an_alarm_on_the_component_rolls_an_update_back(cloud, host):
     name, alarm = host.base(specification(VERSION="1"), copies=2), unique("alarm")
     cloud.client("cloudwatch").put_metric_alarm(

@@ -91,6 +91,7 @@ def test_a_plan_gives_an_endpoint_its_instances_and_no_more(cloud):
         assert (cloud.settled(name, "Endpoint")["EndpointConfigName"] == config) == fits
 
 
+@pytest.mark.slow
 def test_managed_scaling_stays_within_the_plan(cloud):
     host = Host(cloud, **on_a_new_plan(cloud, 2), **managed(1, 4))
     name = host.base(specification(ONE_GPU), copies=16)

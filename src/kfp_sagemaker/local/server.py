@@ -125,11 +125,10 @@ async def _shut_down(service: Service, runner: web.ServerRunner) -> None:
     for task in service.tasks:
         task.cancel()
     await asyncio.gather(*service.tasks, return_exceptions=True)
-    for endpoint in service.running(LiveEndpoint).values():
-        for fleet in filter(None, (endpoint.fleet, endpoint.incoming)):
-            await fleet.close()
-    for base in service.running(LiveBase).values():
-        await base.close()
+    fleets = [
+        fleet for each in service.running(LiveEndpoint).values() for fleet in (each.fleet, each.incoming)
+    ]
+    await asyncio.gather(*(each.close() for each in (*fleets, *service.running(LiveBase).values()) if each))
     await service.http.close()
     service.launcher.close()
 
