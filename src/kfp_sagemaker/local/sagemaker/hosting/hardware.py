@@ -5,28 +5,12 @@ import re
 from dataclasses import astuple, dataclass
 
 from kfp_sagemaker.aws.instance_choices import is_accelerated
+from kfp_sagemaker.aws.instance_gpus import gpus_of
 from kfp_sagemaker.local.storage.records import Document
 
 _TYPE = re.compile(r"ml\.(?P<family>[\w-]+)\.(?P<size>medium|large|(?P<times>\d*)xlarge)")
 # The first pattern that matches a family gives its GiB for each core.
 _GIB_PER_CORE = (("c|inf1", 2), ("r|g[67]e|gr6|p3", 8), ("p", 12), ("", 4))
-# For each family, its accelerators by the number before `xlarge`. Any other size has one.
-_ACCELERATORS = {
-    "g4dn": {12: 4},
-    "g5": {12: 4, 24: 4, 48: 8},
-    "g6": {12: 4, 24: 4, 48: 8},
-    "g6e": {12: 4, 24: 4, 48: 8},
-    "gr6": {},
-    "g7e": {12: 2, 24: 4, 48: 8},
-    "p2": {8: 8, 16: 16},
-    "p3": {8: 4, 16: 8},
-    "p4d": {24: 8},
-    "p4de": {24: 8},
-    "p5": {48: 8},
-    "p5e": {48: 8},
-    "p5en": {48: 8},
-    "inf2": {24: 6, 48: 12},
-}
 # AWS does not publish how much memory it keeps for itself. These fit the reports that an instance with a GPU
 # and 16 GiB takes 1 GiB and not 4, and one with 32 GiB takes 4 GiB and not 8.
 _KEPT_GIB, _KEPT_GIB_WITH_ACCELERATORS, _LEAST_POOL_GIB = 2, 26, 2
@@ -45,14 +29,12 @@ class Hardware:
         """What the service does not know of a type has no limit."""
         if not (parts := _TYPE.fullmatch(instance_type)):
             return cls(math.inf, math.inf, math.inf)
-        times = int(parts["times"] or 1)
-        cores = 2 if parts["size"] in ("medium", "large") else 4 * times
+        cores = 2 if parts["size"] in ("medium", "large") else 4 * int(parts["times"] or 1)
         gib = next(each for pattern, each in _GIB_PER_CORE if re.match(pattern, parts["family"])) * cores
         gib //= 2 if parts["size"] == "medium" else 1
         if not is_accelerated(instance_type):
             return cls(0, 1024 * max(gib - _KEPT_GIB, _LEAST_POOL_GIB), cores)
-        sizes = _ACCELERATORS.get(parts["family"])
-        accelerators = math.inf if sizes is None else sizes.get(times, 1)
+        accelerators = gpus_of(instance_type) or math.inf
         return cls(accelerators, 1024 * max(gib - _KEPT_GIB_WITH_ACCELERATORS, _LEAST_POOL_GIB), cores)
 
     @classmethod
