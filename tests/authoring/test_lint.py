@@ -204,6 +204,16 @@ def test_a_job_that_detaches_needs_stop_jobs():
     assert findings(lambda p: components.stop_jobs().after(detach(p)).ignore_upstream_failure()) == []
 
 
+def test_a_clean_up_that_a_failed_adapter_would_skip_is_refused():
+    def late(_):
+        adapter = components.deploy_adapter(name="a", base="b", adapter_url="s3://bucket/a.tar.gz")
+        asked = components.invoke(endpoint_name="e", inference_component=adapter.outputs["name"], body="1")
+        components.delete_inference_component(name="a").after(asked).ignore_upstream_failure()
+
+    (found,) = findings(late)
+    assert "not after an earlier step fails" in found.message
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((REPOSITORY / "pipelines").glob("*.py")), ids=lambda path: path.stem)
 def test_no_sample_has_an_error(path):

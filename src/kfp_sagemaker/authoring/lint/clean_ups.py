@@ -6,7 +6,7 @@ from kfp import dsl
 
 from kfp_sagemaker.authoring.compiled.tasks import Task
 from kfp_sagemaker.authoring.lint.findings import Finding, Findings, Severity, Subject
-from kfp_sagemaker.aws.resources.kinds import ENDPOINT, JOB_KINDS, TRAINING
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT, INFERENCE_COMPONENT, JOB_KINDS, TRAINING
 
 _PATTERN = "Put the work in one nested pipeline, and give that to authoring.clean_up."
 
@@ -42,7 +42,8 @@ def _is_needed_earlier(hook: Task, step: Task, graph: Task) -> bool:
     if not (hook.definition and hook.definition.ends):
         return bool(earlier)
     definitions = (graph.children[name].definition for name in earlier)
-    return any(not each or {ENDPOINT, *JOB_KINDS}.intersection(each.creates) for each in definitions)
+    billed = {ENDPOINT, INFERENCE_COMPONENT, *JOB_KINDS}
+    return any(not each or billed.intersection(each.creates) for each in definitions)
 
 
 def _flaw(upstream: list[Task], load: Counter[str]) -> str:
