@@ -25,6 +25,7 @@ FOLDER = "s3://b/base/"
 BESIDE = "/opt/ml/additional-model-data-sources/code"
 WEIGHTS = {"config.json": '{"num_attention_heads": 9}', "model.safetensors": "w", "tokenizer.json": "{}"}
 HOOK = "async def custom_sagemaker_invocation_handler(request): ..."
+IMPORTED_HOOK = "from hooks import custom_sagemaker_invocation_handler"
 VLLM_ADAPTERS = {
     "SM_VLLM_ENABLE_LORA": "true",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "true",
@@ -200,7 +201,7 @@ UNFIT = [
     (WEIGHTS, {"accelerators": 4}, "9 attention heads .* such as 3"),
     (WEIGHTS, {"environment": {"SM_VLLM_MODEL": "/opt/ml/model/merged"}}, "merged/.* has no config.json"),
     (WEIGHTS | {"requirements.txt": "einops"}, {}, "^network_isolation: .* download 'einops'"),
-    ({"serving.properties": "option.model_id = org/m\r\n"}, {"image": LMI}, "cannot download 'org/m'"),
+    ({"serving.properties": "a=b\roption.model_id = org/m\r\n"}, {"image": LMI}, "cannot download 'org/m'"),
 ]
 
 
@@ -245,7 +246,7 @@ def test_weights_that_the_step_cannot_see_pass(monkeypatch):
         ({}, FOLDER, "does not exist, or holds nothing"),
         ({"": ""}, FOLDER[:-1], "does not exist, or holds nothing"),
         ({"model.tar.gz": "", "output.tar.gz": ""}, FOLDER, "only archives.* Give s3://b/base/model.tar.gz"),
-        ({"a/": "", "a/weights": "w"}, FOLDER, "ends in a slash.* Remove s3://b/base/a/ "),
+        ({"a/": "", "a/weights": "w"}, FOLDER, "ends in a slash.* Remove '?s3://b/base/a/"),
     ],
 )
 def test_folders_that_no_image_can_serve(operation, files, url, message):
@@ -260,6 +261,8 @@ def test_s3_tells_a_folder_from_an_archive_that_has_no_ending():
     assert created(world, image=PYTORCH, model_artifact_url=FOLDER[:-1])["ModelDataSource"]
 
 
+MANY = {"image": SKLEARN, "multi_model": True}
+SDK_ISOLATION = {"SchemaVersion": "1.0", "SageMaker": {"Model": {"EnableNetworkIsolation": True}}}
 FORWARDER = "kfp_sagemaker_entry_point.py"
 
 
@@ -269,12 +272,7 @@ FORWARDER = "kfp_sagemaker_entry_point.py"
         (SKLEARN, {"serve": ""}, {"SAGEMAKER_PROGRAM": "serve.py", "SAGEMAKER_SUBMIT_DIRECTORY": BESIDE}),
         (PYTORCH, {"serve": ""}, {"SAGEMAKER_PROGRAM": FORWARDER, "PYTHONPATH": BESIDE}),
         (VLLM, {"serve": HOOK}, {"SAGEMAKER_MODEL_PATH": BESIDE, "CUSTOM_SCRIPT_FILENAME": "serve.py"}),
-        (VLLM, {"serve": "from hooks import *", "hooks": HOOK}, {"CUSTOM_SCRIPT_FILENAME": FORWARDER}),
-        (
-            LMI,
-            {"model": "def handle(x): ..."},
-            {"SERVING_LOAD_MODELS": BESIDE, "OPTION_MODEL_ID": "/opt/ml/model"},
-        ),
+        (VLLM, {"serve": IMPORTED_HOOK, "hooks": HOOK}, {"CUSTOM_SCRIPT_FILENAME": FORWARDER}),
     ],
 )
 def test_a_script_goes_beside_a_folder_which_is_never_copied(code, image, files, variables):
@@ -307,11 +305,17 @@ def test_a_script_does_not_hide_the_hubs_weights_from_vllm(code):
     [
         ({}, {"serve": "def model_fn(folder): ..."}, "^entry_point: vLLM's image would ignore"),
         ({}, {"serve": HOOK, "requirements": "einops"}, "^network_isolation: .* 'einops'"),
-        ({"image": LMI}, {"serve": "def handle(x): ..."}, "^entry_point: .* only model.py"),
-        ({"image": LMI}, {"model": "def model_fn(folder): ..."}, "^entry_point: LMI's image would ignore"),
-        ({"image": TENSORFLOW}, {"inference": ""}, "^entry_point: .* never copied. Put the code into"),
-        ({"image": PYTORCH, "network_isolation": False}, {"serve": "", "requirements": "a"}, "never copied"),
-        ({"image": SKLEARN, "multi_model": True}, {"serve": ""}, "^network_isolation: with several models"),
+        ({"image": f"{AWS}/vllm:server-sagemaker-cuda-v2.6"}, {"serve": HOOK}, "handlers are ignored"),
+        ({}, {"serve": "", "hooks": HOOK}, "^entry_point: vLLM's image would ignore"),
+        ({}, {"serve": f"import model_hosting_container_standards  # {HOOK}"}, "would ignore"),
+        ({"image": LMI}, {"model": "def handle(x): ..."}, "^entry_point: .* lies beside the weights"),
+        (MANY | {"network_isolation": True}, {"serve": ""}, "^network_isolation: with several models"),
+        (
+            MANY | {"defaults": {"CustomParameters": {"network_isolation": True}}},
+            {"serve": ""},
+            "with several models",
+        ),
+        (MANY | {"defaults": SDK_ISOLATION}, {"serve": ""}, "with several models"),
         ({"image": PYTORCH, "multi_model": True}, {"serve": "", "requirements": "a"}, "installs no require"),
     ],
 )
@@ -325,12 +329,13 @@ ARCHIVES = {"a.tar.gz": archive({"weights": "a"}), "eu/b.tar.gz": archive({"weig
 
 def test_scikit_learn_downloads_one_script_for_all_models(code):
     world = world_with(ARCHIVES)
-    inputs = {"image": SKLEARN, "multi_model": True, "network_isolation": False} | code(serve="")
+    inputs = MANY | code(serve="")
     container = created(world, model_artifact_url=FOLDER[:-1], **inputs)
     assert (container["Mode"], container["ModelDataUrl"]) == ("MultiModel", FOLDER)
     assert names_in(written(world, container["Environment"]["SAGEMAKER_SUBMIT_DIRECTORY"])[""]) == [
         "serve.py"
     ]
+    assert [model["EnableNetworkIsolation"] for model in world.hosted(MODEL).values()] == [False]
     world.objects["b", "base/c.tar.gz"] = ARCHIVES["a.tar.gz"]
     assert created(world, **inputs) == container
 

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from kfp_sagemaker.aws.client import s3_files
+from kfp_sagemaker.aws.client import s3, s3_files
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.core.errors import InputError
 from support.local import Cloud, archive, unique
@@ -182,6 +182,27 @@ def test_a_large_model_goes_in_parts_under_its_key(cloud, repacked, monkeypatch)
         repacked(f"{cut}/m.tar.gz", recording(calls))
     assert calls[-1][0] == "AbortMultipartUpload"
     assert objects_in(cut) == 1
+
+
+@pytest.mark.parametrize(
+    ("image", "requirements"), [("tensorflow-inference:2.18-cpu", ""), ("pytorch-inference:2.6-cpu", "a")]
+)
+def test_a_folder_is_copied_for_an_image_that_needs_the_code_within_it(cloud, repacked, image, requirements):
+    folder = cloud.upload({"model/1/weights": "w", "model/code/old.py": ""})
+    s3.write_object(Aws(), f"{folder}/model/1/", b"")  # As S3's console marks a folder.
+    source = cloud.upload({"c.tar.gz": archive({"inference.py": "", "requirements.txt": requirements})})
+    copy = repacked(
+        f"{folder}/model/",
+        image=f"763104351884.dkr.ecr.us-east-1.amazonaws.com/{image}",
+        source_dir=f"{source}/c.tar.gz",
+        entry_point="inference.py",
+        network_isolation=False,
+    )
+    assert set(s3_files.objects_under(Aws(), copy)) == {
+        "1/weights",
+        "code/inference.py",
+        "code/requirements.txt",
+    }
 
 
 def test_code_from_s3_may_be_all_that_a_model_has(cloud, repacked):

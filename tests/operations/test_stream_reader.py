@@ -29,11 +29,13 @@ PART_SIZES = st.lists(st.integers(1, 200), min_size=1, max_size=5)
 ERRORS = [
     {"error": {"message": "out of memory", "code": 500}},
     {"error": "out of memory", "code": 424},
+    {"id": "c", "model": "m", "error": {"message": "out of memory"}},
     {"object": "error", "message": "out of memory"},
     {"choices": [{"index": 0, "delta": {}, "finish_reason": "abort"}]},
     {"token": {"text": ""}, "generated_text": "", "details": {"finish_reason": "error"}},
 ]
 FOR_TEXT = Prompt(is_for_generation=True)
+USAGE = {"choices": [], "usage": {"total_tokens": 9}}
 
 
 def read(stream, sizes=(1,), prompt=FOR_TEXT):
@@ -142,8 +144,16 @@ def test_a_chat_is_joined_into_the_reply_of_a_plain_call():
         (as_lines(chat_chunks(["a"])).replace(b'"a"', b"a"), FOR_TEXT, "a line that is no JSON"),
         (b"data: one\n\nevent: error\ndata: no room\n\n", Prompt(), "reports an error: 'no room'"),
         (b"", Prompt(), "ended before any"),
+        (as_events([USAGE]), FOR_TEXT, "ended before any"),
+        (as_lines([{}, USAGE, *chat_chunks(["a"])[:-1]]), FOR_TEXT, "never said"),
+        (as_lines([{"token": {"text": "a"}, "generated_text": ""}]), FOR_TEXT, "never said"),
+        (as_lines([{"token": {"text": "a"}, "details": {"finish_reason": None}}]), FOR_TEXT, "never said"),
+        (as_lines(completion_chunks(["a"])), Prompt.of(b'{"prompt": ["a", "b"]}'), "never said"),
     ],
-    ids=["a choice is missing", "a damaged line", "an own server's error", "nothing"],
+    ids=[
+        *("a choice is missing", "a damaged line", "an own server's error", "nothing", "only the usage"),
+        *("cut after chunks without text", "a blank whole text", "a null reason", "a prompt is unanswered"),
+    ],
 )
 def test_streams_that_fail(stream, prompt, message):
     with pytest.raises(BrokenStreamError, match=message):

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources.kinds import MODEL
-from kfp_sagemaker.aws.resources.model_files import files_of
 from kfp_sagemaker.aws.resources.resource import Resource
 from kfp_sagemaker.aws.resources.served_models import tagged_model
 from kfp_sagemaker.bootstrap import needs
-from kfp_sagemaker.core.input_traits import Group, Role
+from kfp_sagemaker.core.input_traits import Group, Role, Source
 from kfp_sagemaker.core.inputs import option
 from kfp_sagemaker.operations.serving.code_delivery import Delivery
 from kfp_sagemaker.operations.serving.container import (
@@ -88,7 +87,11 @@ class _ModelInputs(ContainerInputs, VpcInputs, CreateInputs):
         one_of="image",
     )
     network_isolation: bool = option(
-        True, "Cut the container off from the network.", to="EnableNetworkIsolation", group=Group.NETWORK
+        True,
+        "Cut the container off from the network. If you leave this out, a `multi_model` with a script on "
+        "scikit-learn or XGBoost is not isolated, since it must download that.",
+        to="EnableNetworkIsolation",
+        group=Group.NETWORK,
     )
 
 
@@ -109,6 +112,7 @@ def plan_model(inputs: _ModelInputs, planner: Planner) -> Plan[_PlannedModel]:
     put_vpc(draft, "VpcConfig", inputs.vpc_security_group_ids, inputs.vpc_subnets)
     script = read_script(inputs.entry_point, inputs.source_dir, planner)
     container = _put_containers(inputs, script, draft)
+    is_opened = _open_for_download(inputs, container, draft)
     generated = finish(inputs, draft, MODEL, "model_name")
     draft.request = tagged_model(draft.request, "model", inputs.run_key)
     primary = draft.request.get("PrimaryContainer")
@@ -121,7 +125,7 @@ def plan_model(inputs: _ModelInputs, planner: Planner) -> Plan[_PlannedModel]:
     if container.repacking:
         draft.live_fields["PrimaryContainer"] = VERSION_IS_LIVE
     check_serving_script(containers_of(draft.request), script, planner)
-    if draft.request.get("EnableNetworkIsolation"):
+    if is_opened or draft.request.get("EnableNetworkIsolation"):
         install_without_index(containers_of(draft.request))
     planned = _PlannedModel(draft.checked(), generated, container)
     check_downloads(planned.create.request, script, planner)
@@ -156,6 +160,19 @@ def _put_containers(inputs: _ModelInputs, script: Script | None, draft: RequestD
     return container
 
 
+def _open_for_download(inputs: _ModelInputs, container: PlannedContainer, draft: RequestDraft) -> bool:
+    """Lifts the isolation of a server that must download its script, unless the user or the team chose it."""
+    downloads = container.repacking and container.repacking.delivery is Delivery.DOWNLOAD
+    if not downloads or inputs.source_of("network_isolation") is not Source.BUILT_IN:
+        return False
+    draft.put("EnableNetworkIsolation", False, "network_isolation")
+    draft.planner.notes.append(
+        "The model is not isolated, since with multi_model this image downloads its script from S3. "
+        "A VPC can still confine it."
+    )
+    return True
+
+
 def _keep_variables_of_existing_model(draft: RequestDraft, added: list[str]) -> None:
     """A model of a given name is adopted only for the same request, which our additions must not spoil."""
     name, container = draft.request[MODEL.name_field], draft.request["PrimaryContainer"]
@@ -174,7 +191,7 @@ def create_model(planned: _PlannedModel, aws: Aws) -> _ModelOutputs:
     model = Resource(aws, MODEL, request, ours=planned.generated_name)
     primary, is_isolated = request.get("PrimaryContainer", {}), bool(request.get("EnableNetworkIsolation"))
     repacking = planned.container.repacking
-    check_weights(aws, repacking.model if repacking else files_of(primary), primary, is_isolated=is_isolated)
+    check_weights(aws, primary, repacking, is_isolated=is_isolated)
     if repacking:
         uri = repacking.current_uri(aws)
         model.request = planned.create.filled(PrimaryContainer=repacking.located(primary or None, uri))

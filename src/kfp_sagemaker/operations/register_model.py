@@ -254,7 +254,7 @@ def _with_its_files(planned: _Registration, aws: Aws) -> Map:
     """Writes what the version points to, and returns its request."""
     request, live = planned.version.request, dict[str, Any]()
     first, repacking = _first_container(request) or {}, planned.repacking
-    check_weights(aws, repacking.model if repacking else files_of(first), first, is_isolated=False)
+    check_weights(aws, first, repacking, is_isolated=False)
     if repacking:
         repacking.ensure(aws, uri := repacking.current_uri(aws))
         live[_SERVING] = repacking.located(request.get(_SERVING), uri)

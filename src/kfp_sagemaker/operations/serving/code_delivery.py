@@ -1,7 +1,6 @@
 """How a serving script reaches each of AWS's images, and which scripts an image would not run."""
 
-import posixpath
-import re
+import ast
 from collections.abc import Mapping
 from enum import StrEnum
 
@@ -15,24 +14,37 @@ CODE_IN_MODEL = f"{MODEL_FOLDER}/code"
 CODE_CHANNEL = "code"
 CODE_BESIDE_MODEL = f"/opt/ml/additional-model-data-sources/{CODE_CHANNEL}"
 _CAUSES = ("image", "framework", "model_artifact_url", "source_dir")
-_VLLM_HOOKS = re.compile(r"custom_sagemaker_(invocation|ping)_handler|model_hosting_container_standards")
+# The functions that vLLM's image looks for in a script, and the decorators that register others.
+_VLLM_HOOKS = {
+    *("custom_sagemaker_invocation_handler", "custom_sagemaker_ping_handler"),
+    *("custom_invocation_handler", "custom_ping_handler"),
+    *("custom_middleware", "input_formatter", "output_formatter"),
+}
 _VLLM_HOOK_VARIABLES = ("CUSTOM_FASTAPI_", "CUSTOM_PRE_PROCESS", "CUSTOM_POST_PROCESS")
-_LMI_HOOKS = re.compile(r"\bhandle\b|djl_python")
 
 
 class Delivery(StrEnum):
     """Where the code goes."""
 
-    IN_ARCHIVE = "into a copy of the model's archive"
+    IN_COPY = "into a copy of the model"
     BESIDE_FOLDER = "into a folder that SageMaker downloads beside the model's"
     IN_EACH_ARCHIVE = "into a copy of each of the archives"
     DOWNLOAD = "into an archive that the server downloads for all its models"
 
 
-def delivery_for(image: str, model: str, is_multi_model: bool) -> Delivery:
+def delivery_for(image: str, model: str, script: Script, is_multi_model: bool) -> Delivery:
     if is_multi_model:
         return Delivery.DOWNLOAD if _installs_its_script(image) else Delivery.IN_EACH_ARCHIVE
-    return Delivery.BESIDE_FOLDER if model.endswith("/") else Delivery.IN_ARCHIVE
+    if model.endswith("/") and not _needs_code_in_model(ScriptImage(image), script):
+        return Delivery.BESIDE_FOLDER
+    return Delivery.IN_COPY
+
+
+def _needs_code_in_model(image: ScriptImage, script: Script) -> bool:
+    """TensorFlow's image runs no other code. PyTorch's and Hugging Face's install no other requirements."""
+    if image.repository.startswith("tensorflow-inference"):
+        return True
+    return image.serves_only_the_models_code and _has_requirements(script)
 
 
 def needs_forwarder(image: str, delivery: Delivery, script: Script) -> bool:
@@ -50,11 +62,8 @@ def script_variables(image: str, delivery: Delivery, program: str, code_uri: str
     if delivery is Delivery.IN_EACH_ARCHIVE:
         return {"SAGEMAKER_PROGRAM": program}
     folder = CODE_BESIDE_MODEL if delivery is Delivery.BESIDE_FOLDER else CODE_IN_MODEL
-    match engine_of(image):
-        case Engine.VLLM:
-            return {"SAGEMAKER_MODEL_PATH": folder, "CUSTOM_SCRIPT_FILENAME": program}
-        case Engine.LMI:  # It takes the code's folder for the model, and the weights from OPTION_MODEL_ID.
-            return {"SERVING_LOAD_MODELS": folder}
+    if engine_of(image) is Engine.VLLM:
+        return {"SAGEMAKER_MODEL_PATH": folder, "CUSTOM_SCRIPT_FILENAME": program}
     return toolkit_variables(program, folder)
 
 
@@ -71,8 +80,20 @@ def check_delivery(
     image: str, delivery: Delivery, script: Script, environment: Mapping[str, str], planner: Planner
 ) -> None:
     """Refuses a script that this image would silently leave out, or start without its requirements."""
-    if engine := engine_of(image):
-        _check_engine_script(engine, script, environment, planner)
+    if (engine := engine_of(image)) is Engine.LMI:
+        message = (
+            "LMI's image runs only a model.py that lies beside the weights. Save the script there under "
+            "that name, and leave out entry_point and source_dir."
+        )
+        planner.refuse(message, "entry_point", *_CAUSES)
+    elif engine is Engine.VLLM and ":server" in image:
+        message = (
+            "AWS's vLLM build on Amazon Linux has come with a FastAPI under which a script's handlers are "
+            "ignored. Use framework=vllm, or leave out entry_point."
+        )
+        planner.refuse(message, "entry_point", *_CAUSES, rule="entry-point")
+    elif engine is Engine.VLLM:
+        _check_vllm_script(script, environment, planner)
     elif delivery is Delivery.IN_EACH_ARCHIVE and ScriptImage(image).serves_only_the_models_code:
         if _has_requirements(script):
             message = (
@@ -80,53 +101,33 @@ def check_delivery(
                 "packages into source_dir, or into an image of your own."
             )
             planner.refuse(message, "source_dir", "multi_model", *_CAUSES, rule="requirements-file")
-    elif imports_from_path(image, delivery):
-        _check_beside_folder(ScriptImage(image), script, planner)
-
-
-def _check_beside_folder(image: ScriptImage, script: Script, planner: Planner) -> None:
-    remedy = (
-        "a folder of weights is never copied. Put the code into that folder's code/ as inference.py, and "
-        "leave out entry_point and source_dir. Or give the model as a .tar.gz."
-    )
-    if image.repository.startswith("tensorflow-inference"):
-        planner.refuse(f"this image runs only code within the model, and {remedy}", "entry_point", *_CAUSES)
-    elif not image.serves_only_the_models_code:
+    elif imports_from_path(image, delivery) and not ScriptImage(image).serves_only_the_models_code:
         planner.warn(
             f"beside a folder of weights, the code arrives in {CODE_BESIDE_MODEL}. Your image must find it "
             "through SAGEMAKER_SUBMIT_DIRECTORY or PYTHONPATH.",
             *("entry_point", *_CAUSES),
         )
-    elif _has_requirements(script):
-        message = f"this image installs a {REQUIREMENTS} only from within the model, and {remedy}"
-        planner.refuse(message, "source_dir", *_CAUSES, rule="requirements-file")
 
 
-def _check_engine_script(
-    engine: Engine, script: Script, environment: Mapping[str, str], planner: Planner
-) -> None:
-    def refuse(message: str) -> None:
+def _check_vllm_script(script: Script, environment: Mapping[str, str], planner: Planner) -> None:
+    is_named = any(name.startswith(_VLLM_HOOK_VARIABLES) for name in environment)
+    if script.names and not (is_named or _has_vllm_hook(script.text)):
+        message = (
+            "vLLM's image would ignore this script. It calls no model_fn. This file must define or import "
+            "custom_sagemaker_invocation_handler by name, or use a decorator of "
+            "model_hosting_container_standards. Add one, or leave out entry_point."
+        )
         planner.refuse(message, "entry_point", "environment", *_CAUSES, rule="entry-point")
 
-    # The hooks may be defined in any file that the script imports.
-    code = "\n".join(text for name, text in script.texts.items() if name.endswith(".py"))
-    if engine is Engine.VLLM:
-        is_named = any(name.startswith(_VLLM_HOOK_VARIABLES) for name in environment)
-        if script.names and not (is_named or _VLLM_HOOKS.search(code)):
-            refuse(
-                "vLLM's image would ignore this script. It calls no model_fn, only a function "
-                "custom_sagemaker_invocation_handler, or those with the decorators of "
-                "model_hosting_container_standards. Write one, or leave out entry_point."
-            )
-    elif posixpath.normpath(script.entry_point) != "model.py":
-        refuse("LMI's image runs only model.py, at the top of source_dir. Rename it.")
-    elif script.names and not _LMI_HOOKS.search(code):
-        refuse(
-            "LMI's image would ignore this script. It calls no model_fn, only a function `handle`, or "
-            "those with djl_python's decorators for formatters. Write one, or leave out entry_point."
-        )
-    elif "HF_MODEL_ID" in environment:
-        refuse("LMI would load HF_MODEL_ID as a second model, without the script. Name it OPTION_MODEL_ID.")
+
+def _has_vllm_hook(code: str) -> bool:
+    """Whether the file itself gives the image something to call. The image looks into no other."""
+    try:
+        nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, RecursionError):  # The image may have a newer Python than the step.
+        return any(name in code for name in _VLLM_HOOKS)
+    names = {getattr(node, field, None) for node in nodes for field in ("name", "asname", "id", "attr")}
+    return not names.isdisjoint(_VLLM_HOOKS)
 
 
 def _installs_its_script(image: str) -> bool:

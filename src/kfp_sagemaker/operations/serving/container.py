@@ -59,7 +59,7 @@ class ContainerInputs(EngineInputs):
     )
     entry_point: str = option(
         "",
-        "The serving script, as a path within `source_dir`. Only an archive is copied to add it.",
+        "The serving script, as a path within `source_dir`. The model itself is never changed.",
         role=Role.SCRIPT | Role.STAGED,
         group=Group.PROGRAM,
     )
@@ -116,7 +116,7 @@ def plan_container(
     elif model.endswith("/") and join_uri(folder, "").startswith(model):
         message = "it lies within the model's folder, so the code would become part of that. Name another."
         planner.refuse(message, "staging_path", "model_artifact_url")
-    delivery = code_delivery.delivery_for(image, model, is_multi_model)
+    delivery = code_delivery.delivery_for(image, model, script, is_multi_model)
     if image:
         code_delivery.check_delivery(image, delivery, script, inputs.environment, planner)
     is_forwarded = code_delivery.needs_forwarder(image, delivery, script)
@@ -178,7 +178,7 @@ def fit_to_image(planned: PlannedContainer, container: Any, overrides: Map) -> l
         return []
     has_weights = bool(planned.model or (not repacking and _has_files(container)))
     removed = {path.rpartition(".")[2] for path in nulled_paths(overrides)}
-    usual = usual_variables(server, has_weights=has_weights, has_script=bool(repacking))
+    usual = usual_variables(server, has_weights=has_weights)
     if added := {name: value for name, value in usual.items() if name not in removed}:
         container["Environment"] = {**server.variables, **added}
     return list(added)

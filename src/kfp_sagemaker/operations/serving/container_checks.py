@@ -7,7 +7,6 @@ from typing import Any
 from kfp_sagemaker.aws.language_images import Engine, LanguageServer
 from kfp_sagemaker.aws.script_images import BUILD_WITHOUT_INDEX, ScriptImage
 from kfp_sagemaker.core.values import as_text
-from kfp_sagemaker.operations.serving.code_delivery import CODE_BESIDE_MODEL, CODE_IN_MODEL
 from kfp_sagemaker.step.inputs import Map
 from kfp_sagemaker.step.plan import Planner
 from kfp_sagemaker.step.script import Script
@@ -83,7 +82,7 @@ def check_language_server(container: Any, planner: Planner, *, is_version: bool 
         return
     causes = ("model_artifact_url", "environment", "image", "framework")
     # vLLM would serve a small model of its own choice.
-    if not server.setting(*server.names.weights, "SM_VLLM_CONFIG") and not _loads_own_folders(server):
+    if not server.setting(*server.names.weights, "SM_VLLM_CONFIG", "SERVING_LOAD_MODELS"):
         message = (
             f"{server.engine.title_name} needs weights. Give their folder in S3, or name a model on the hub "
             "as HF_MODEL_ID in environment, with network_isolation=false."
@@ -91,10 +90,6 @@ def check_language_server(container: Any, planner: Planner, *, is_version: bool 
         planner.refuse(message, *causes, rule="model-data")
     elif is_version and (message := _download_fault(server)):
         planner.warn(f"{message} That is an input of `release` and `model`.", "environment", *causes)
-
-
-def _loads_own_folders(server: LanguageServer) -> bool:
-    return server.setting("SERVING_LOAD_MODELS") not in ("", CODE_IN_MODEL, CODE_BESIDE_MODEL)
 
 
 def _download_fault(server: LanguageServer) -> str:

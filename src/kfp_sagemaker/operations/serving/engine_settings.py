@@ -97,19 +97,16 @@ def _gpu_variables(inputs: EngineInputs, server: LanguageServer, planner: Planne
     return {}
 
 
-def usual_variables(server: LanguageServer, *, has_weights: bool, has_script: bool) -> dict[str, str]:
+def usual_variables(server: LanguageServer, *, has_weights: bool) -> dict[str, str]:
     """The variables that the engine needs whatever the inputs say, where the container lacks them."""
-    variables = _weight_variables(server, has_weights, has_script) | _adapter_variables(server)
+    variables = _weight_variables(server, has_weights) | _adapter_variables(server)
     return {name: value for name, value in variables.items() if name not in server.variables}
 
 
-def _weight_variables(server: LanguageServer, has_weights: bool, has_script: bool) -> dict[str, str]:
+def _weight_variables(server: LanguageServer, has_weights: bool) -> dict[str, str]:
     if server.engine is Engine.LMI:
-        if not has_weights or server.setting(*server.names.weights):
-            return {}
-        if has_script:
-            return {"OPTION_MODEL_ID": MODEL_FOLDER}
-        return {} if server.setting("SERVING_LOAD_MODELS") else {"HF_MODEL_ID": MODEL_FOLDER}
+        is_named = server.setting(*server.names.weights, "SERVING_LOAD_MODELS")
+        return {"HF_MODEL_ID": MODEL_FOLDER} if has_weights and not is_named else {}
     # Left to itself, vLLM's image ignores HF_MODEL_ID once the model's folder holds anything, even code.
     named = server.setting("HF_MODEL_ID")
     if named and (named.startswith("/") or not has_weights):

@@ -17,7 +17,7 @@ def is_chunk(record: Any) -> bool:
     if isinstance(token := record.get("token"), dict):
         return "text" in token
     if record.get("choices") == []:
-        return "object" in record
+        return bool(record.keys() & {"object", "id", "usage"})
     return any(each.keys() & {"delta", "text"} for each in choices_in(record))
 
 
@@ -49,13 +49,18 @@ class Generation:
         _merge(self._reply, chunk | {"choices": choices}, _DEEPEST)
         return "".join(_new_text(each) for each in choices if not each["index"])
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether any chunk had a token or a choice, and not only such things as the usage."""
+        return bool(self._tokens or self._reply.get("choices"))
+
     def is_finished(self, choices: int) -> bool:
         """Whether the model has said so, for at least as many choices as were asked for."""
         if self._tokens:
-            details = self._reply.get("details")
-            return "generated_text" in self._reply or (
-                isinstance(details, dict) and "finish_reason" in details
-            )
+            details, text = self._reply.get("details"), self._reply.get("generated_text")
+            has_reason = isinstance(details, dict) and bool(details.get("finish_reason"))
+            # Some servers fill in a blank `generated_text` before the end.
+            return has_reason or bool(text) or (text == "" and not any(self._tokens))
         found = choices_in(_plain({"choices": self._reply.get("choices")}))
         return len(found) >= max(choices, 1) and all(each.get("finish_reason") for each in found)
 

@@ -9,7 +9,11 @@ from typing import Any, Self
 from kfp_sagemaker.core.errors import quoted
 
 _FAILED = ("error", "abort")
-_ERROR_KEYS = {"error", "error_type", "code", "message", "type", "param", "object", "status", "detail"}
+# What may stand beside an error, without being a result.
+_ERROR_KEYS = {
+    *("error", "error_type", "code", "message", "type", "param", "object", "status", "status_code", "detail"),
+    *("id", "request_id", "created", "model", "usage"),
+}
 
 
 def parsed(text: bytes | str) -> Any:
@@ -46,8 +50,11 @@ class Prompt:
         forms: dict[str, Any] = {"messages": list, "prompt": str | list, "inputs": str}
         if not any(isinstance(request.get(key), form) for key, form in forms.items()):
             return cls()
-        count = request.get("n")
-        return cls(True, request.get("stream") is True, count if isinstance(count, int) else 1)
+        count, prompts = request.get("n"), request.get("prompt")
+        choices = count if isinstance(count, int) else 1
+        if isinstance(prompts, list) and not any(isinstance(each, int) for each in prompts):  # Not token ids.
+            choices *= len(prompts)
+        return cls(True, request.get("stream") is True, choices)
 
 
 def asking_for_stream(body: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Writes the user's code to S3 for a server. An archive is copied with the code added, as a stream."""
+"""Writes the user's code to S3 for a server. An archive is copied as a stream, and a folder within S3."""
 
 import gzip
 import hashlib
@@ -28,12 +28,11 @@ log = logging.getLogger(__name__)
 
 _BLOCK = 2**20
 _MOST_ARCHIVES = 1000
-_FILE_NAMES = {Delivery.IN_ARCHIVE: "model.tar.gz", Delivery.DOWNLOAD: "sourcedir.tar.gz"}
 
 
 @dataclass(frozen=True)
 class Repacking:
-    """What to write under `folder`, so that the server finds the code. A folder of weights is never copied.
+    """What to write under `folder`, so that the server finds the code.
 
     Attributes:
         model: A .tar.gz, a folder that ends in a slash, or "" where the code is all there is.
@@ -45,7 +44,7 @@ class Repacking:
     script: Script
     folder: str
     kms_key: str
-    delivery: Delivery = Delivery.IN_ARCHIVE
+    delivery: Delivery = Delivery.IN_COPY
     is_forwarded: bool = False
 
     @property
@@ -56,7 +55,18 @@ class Repacking:
         """Where the result goes. `version` stands for the state of what it is made from in S3."""
         code = self.script.uri or hashlib.sha256(self.script.archive).hexdigest()
         name = digest([self.model, code, self.script.entry_point, self.kms_key])
-        return s3.join_uri(self.folder, "repacked", f"{name}-{version}", _FILE_NAMES.get(self.delivery, ""))
+        return s3.join_uri(self.folder, "repacked", f"{name}-{version}", self._file_name)
+
+    @property
+    def copies_folder(self) -> bool:
+        return self.delivery is Delivery.IN_COPY and self.model.endswith("/")
+
+    @property
+    def _file_name(self) -> str:
+        """The result's name if it is one archive, or "" if it is a folder."""
+        if self.delivery is Delivery.DOWNLOAD:
+            return "sourcedir.tar.gz"
+        return "" if self.model.endswith("/") else "model.tar.gz"
 
     def current_uri(self, aws: Aws) -> str:
         """The result's URI for what S3 holds now. An overwritten model gets another, so none changes."""
@@ -64,7 +74,7 @@ class Repacking:
         # Archives may come and go under a server that downloads its script.
         objects = {} if self.delivery is Delivery.DOWNLOAD else self._objects(aws)
         state: list[Any] = [code, {name: item["ETag"] for name, item in objects.items()}]
-        if self.delivery is not Delivery.IN_ARCHIVE or self.is_forwarded:
+        if self.delivery is not Delivery.IN_COPY or self.is_forwarded:
             state += [self.delivery.name, self.is_forwarded]
         return self.uri(digest(state))
 
@@ -76,6 +86,8 @@ class Repacking:
         """Writes the result, unless an earlier attempt or run has."""
         if self.delivery is Delivery.IN_EACH_ARCHIVE:
             names = list(self._objects(aws))
+        elif self.copies_folder:
+            names = [f"code/{self.program}"]
         else:
             names = [self.program if self.delivery is Delivery.BESIDE_FOLDER else ""]
         if s3.is_known_to_exist(aws, uri + names[-1]):  # It is written last.
@@ -91,6 +103,8 @@ class Repacking:
                     s3.write_object(aws, uri + name, content, **options)
             elif self.delivery is Delivery.DOWNLOAD:
                 _write_archive(aws, "", uri, code.alone(), options, None)
+            elif self.copies_folder:
+                self._copy_folder(aws, uri, code, options)
             else:
                 for name in names:
                     _copy_archive(aws, self.model + name, uri + name, code, options)
@@ -100,6 +114,15 @@ class Repacking:
                     f"staging_path: {error} Name a folder that this step may write to."
                 ) from None
             raise
+
+    def _copy_folder(self, aws: Aws, uri: str, code: CodeFolder, options: dict[str, Any]) -> None:
+        log.info("This image needs the code within the model. Save it there as code/ to spare the copy.")
+        present = s3_files.objects_under(aws, uri)
+        for name, item in self._objects(aws).items():
+            if name not in present and not code.replaces(name):
+                s3_files.copy(aws, self.model + name, item["Size"], uri + name, options)
+        for name, (content, _) in code.files.items():
+            s3.write_object(aws, uri + name, content, **options)
 
     def _objects(self, aws: Aws) -> dict[str, dict[str, Any]]:
         """The model's objects, by their paths within it. Of several models, only the archives."""

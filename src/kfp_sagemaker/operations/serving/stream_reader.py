@@ -75,7 +75,7 @@ class StreamReader:
         self._read(last)
         if self._is_error_event:
             raise _reported("an event named error")
-        if self.is_from_engine:
+        if self.is_from_engine and self._generation.has_begun:
             if not (self._is_done or self._generation.is_finished(self._prompt.choices)):
                 raise BrokenStreamError(
                     "The stream was cut short: the model never said that it had finished."
@@ -83,7 +83,8 @@ class StreamReader:
             if len(reply := self._generation.whole().encode()) > MAX_REPLY_BYTES:
                 raise _too_long(MAX_REPLY_BYTES)
             return reply
-        if not self._bytes or (self._format is _Format.UNKNOWN and self._prompt.is_for_generation):
+        is_undecided = self._format is _Format.UNKNOWN and self._prompt.is_for_generation
+        if not self._bytes or self.is_from_engine or is_undecided:
             raise BrokenStreamError("The stream ended before any of the reply had come.")
         self._format = _Format.OTHER
         self._show_other_bytes()
@@ -110,6 +111,8 @@ class StreamReader:
             self._is_done |= bool(content)
             return
         record: Any = parsed(content) if content.startswith(b"{") else None
+        if record == {} and self._prompt.is_for_generation:  # It only keeps the connection open.
+            return
         if self._format is _Format.UNKNOWN:
             self._format = _Format.ENGINE if is_chunk(record) else _Format.OTHER
         if error := error_in(record, is_from_engine=True):

@@ -16,14 +16,16 @@ from kfp_sagemaker.aws.resources.model_contents import (
     archive_contents,
     folder_contents,
 )
-from kfp_sagemaker.aws.resources.model_files import ARCHIVE_ENDINGS
+from kfp_sagemaker.aws.resources.model_files import ARCHIVE_ENDINGS, files_of
 from kfp_sagemaker.core.documents import decode_leniently
 from kfp_sagemaker.core.errors import quoted
 from kfp_sagemaker.core.problems import Problems
 from kfp_sagemaker.operations.serving.code_delivery import MODEL_FOLDER
+from kfp_sagemaker.operations.serving.repacking import Repacking
 from kfp_sagemaker.step.inputs import Map
 from kfp_sagemaker.step.script import REQUIREMENTS, Script
 from kfp_sagemaker.step.script_checks import requirements_to_download
+from kfp_sagemaker.step.source_files import listed
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +36,13 @@ _TOKENIZER = re.compile(r"[^/]*(token|vocab|spiece|sentencepiece|tekken)[^/]*")
 _LMI_SETTINGS = "serving.properties"
 # With one of these, LMI does not need a language model's files.
 _LMI_OWN_WAY = re.compile(r"serving\.properties|model\.py|model_index\.json|[^/]*\.onnx")
-_MODEL_ID_SETTING = re.compile(r"^[ \t]*option\.model_id[ \t]*[=:][ \t]*([^\s/$]\S*)", re.MULTILINE)
+_MODEL_ID_SETTING = re.compile(r"(?:^|\r)[ \t]*option\.model_id[ \t]*[=:][ \t]*([^\s/$]\S*)", re.MULTILINE)
 _VLLM_OWN_WAY = ("SM_VLLM_CONFIG", "SM_VLLM_HF_CONFIG_PATH", "SM_VLLM_LOAD_FORMAT")
 
 
-def check_weights(aws: Aws, uri: str, container: Map, *, is_isolated: bool) -> None:
+def check_weights(aws: Aws, container: Map, repacking: Repacking | None, *, is_isolated: bool) -> None:
     """Raises InputError for files that would fail this container. Those that the step cannot read pass."""
+    uri = repacking.model if repacking else files_of(container)
     server = LanguageServer.of(container)
     if not uri.startswith("s3://") or not (server or uri.endswith("/")):
         return
@@ -50,6 +53,8 @@ def check_weights(aws: Aws, uri: str, container: Map, *, is_isolated: bool) -> N
         fault = _fault_of_archives(contents)
     else:
         fault = _fault_of_folder(contents) if uri.endswith("/") else ""
+        if not (fault or (repacking and repacking.copies_folder)):  # A copy leaves the markers out.
+            fault = _fault_of_markers(contents)
         if server and not fault:
             fault = next(_faults_for_engine(contents, server), "")
             if is_isolated:
@@ -75,12 +80,17 @@ def _fault_of_folder(folder: ModelContents) -> str:
         archive = next((name for name in own if posixpath.basename(name) == "model.tar.gz"), own[0])
         several = " To serve them all, give `model` multi_model=true." if len(own) > 1 else ""
         return f"{uri} holds only archives, and AWS unpacks none in a folder. Give {uri}{archive}.{several}"
-    if markers := [name for name in folder.sizes if not name or name.endswith("/")]:
-        return (
-            f"AWS cannot download a folder that has an object whose key ends in a slash, such as S3's "
-            f"console makes. Remove {uri}{markers[0]} with `aws s3api delete-object`, which keeps the files."
-        )
     return ""
+
+
+def _fault_of_markers(folder: ModelContents) -> str:
+    markers = [folder.uri + name for name in folder.sizes if not name or name.endswith("/")]
+    if not markers:
+        return ""
+    return (
+        "AWS cannot download a folder that has an object whose key ends in a slash, such as S3's console "
+        f"makes. Remove {listed(markers)} with `aws s3api delete-object`, which keeps the files."
+    )
 
 
 def _faults_for_engine(contents: ModelContents, server: LanguageServer) -> Iterator[str]:
@@ -186,7 +196,7 @@ def _check_downloads(contents: ModelContents, server: LanguageServer, problems: 
     def text_of(name: str) -> str:
         return decode_leniently(contents.read(name) or b"")
 
-    if server.setting("SAGEMAKER_MODEL_PATH", "SERVING_LOAD_MODELS"):  # It reads them beside a script.
+    if server.setting("SAGEMAKER_MODEL_PATH", "SERVING_LOAD_MODELS"):  # It reads them from there.
         return
     if server.engine is Engine.LMI and (named := _MODEL_ID_SETTING.search(text_of(_LMI_SETTINGS))):
         problems.refuse(
