@@ -284,3 +284,18 @@ def test_all_of_a_benchmarks_runs_get_the_type_that_the_first_got(spot):
     assert [job.instance_type for job in world.jobs.values() if job.instance_type] == [B] * 3
     with pytest.raises(InputError, match="price of one type"):
         run("benchmark", world.connect(), **inputs, hourly_price=1)
+
+
+def test_a_benchmarks_retry_repeats_a_failed_run_on_the_type_of_the_runs_that_it_adopts():
+    def behave(_):
+        return Behaviour(5, "" if world.jobs else "AlgorithmError: no", lines=whole_run(1))
+
+    world, inputs = short_of(A, behave=behave), TRAIN | KEYS | {"instance_type": [A, B], "runs": 3}
+    world.fault = lambda operation: (
+        len(world.jobs) == 3 and operation == "DescribeTrainingJob" and "kill_after"
+    )
+    with pytest.raises(Killed):
+        run("benchmark", world.connect(), **inputs)
+    world.fault, world.scarce = lambda _: None, set()
+    run("benchmark", world.connect(), **inputs)
+    assert [job.instance_type for job in world.jobs.values()] == [B] * 4

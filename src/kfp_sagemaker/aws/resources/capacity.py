@@ -47,8 +47,9 @@ class Fallback:
         return request | {self.field_name: resources}
 
     def only(self, instance_type: str) -> Self:
+        """With one type left, there is no other to go on to."""
         kept = {each: key for each, key in self.volume_keys.items() if each == instance_type}
-        return replace(self, volume_keys=kept)
+        return replace(self, volume_keys=kept, wait_seconds=0)
 
 
 class CapacityTurns:
@@ -76,7 +77,7 @@ class CapacityTurns:
     def gives_up_on(self, job: Resource, description: Description) -> bool:
         """Whether a spot job has waited long enough for its type. If so, the caller has to stop it."""
         patience = self._fallback.wait_seconds
-        if not patience or len(self._types) == 1 or self._is_last_turn:
+        if not patience or self._is_last_turn:
             return False
         if description.get("TrainingJobStatus") != "InProgress" or not only_waited(description):
             return False

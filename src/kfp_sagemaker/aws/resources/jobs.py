@@ -164,6 +164,15 @@ def begin(aws: Aws, planned: PlannedJob, on_attempt: Callable[[Resource], None])
     return False
 
 
+def attempt_to_adopt(aws: Aws, planned: PlannedJob) -> Description | None:
+    """The earlier attempt that `run_job` would adopt, because it is running or has a result."""
+    for job in _attempts(aws, planned, planned.policy.turns(), {}) if planned.policy.resumable else ():
+        earlier = job.find()
+        if not earlier or earlier[job.kind.status_field] == "InProgress" or succeeded(job.kind, earlier):
+            return earlier
+    return None
+
+
 def _attempts(
     aws: Aws, planned: PlannedJob, turns: CapacityTurns, live: dict[str, Any]
 ) -> Iterator[Resource]:

@@ -9,7 +9,7 @@ from itertools import islice
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.instance_choices import chosen_type, job_resources
 from kfp_sagemaker.aws.resources.capacity import has_instances
-from kfp_sagemaker.aws.resources.jobs import PlannedJob, begin, run_job
+from kfp_sagemaker.aws.resources.jobs import PlannedJob, attempt_to_adopt, begin, run_job
 from kfp_sagemaker.aws.resources.logs import Listener
 from kfp_sagemaker.aws.resources.resource import Description, Resource
 from kfp_sagemaker.aws.resources.stopping import guarding
@@ -61,6 +61,11 @@ def job_series(aws: Aws, jobs: Sequence[PlannedJob], parallel: int) -> Iterator[
                 break
         index, planned = waiting.popleft()
         return run_job(aws, planned, [listener], settle_type, partial(hand_over, index), ahead.get(index))
+
+    # A retry runs a failed job again, which must get the type of the later jobs that it adopts.
+    for planned in jobs:
+        if has_choice(waiting[0][1]):
+            settle_type(attempt_to_adopt(aws, planned) or {})
 
     with releasing_warm_pools(aws, attempts), guarding(ahead.values(), jobs[0].policy.on_cancel):
         yield run_next
