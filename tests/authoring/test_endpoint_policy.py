@@ -60,6 +60,29 @@ def test_a_clean_up_is_granted_the_removal_of_its_pipelines_components_and_of_ot
     assert ungranted(world, "delete_endpoint", {"endpoint_name": "chat"}, **work) == []
 
 
+PLAN = "arn:aws:sagemaker:us-east-1:123456789012:training-plan/ours"
+
+
+@pytest.mark.parametrize("name", ["deploy", "release"])
+def test_an_update_may_read_a_versions_image_and_keep_the_pipelines_plan(name):
+    update = {"endpoint_name": "live", "model_name": "m"} | (
+        {"update_endpoint": True} if name == "deploy" else {}
+    )
+    policy = step_policies(tree(**{name: update}), {})[""]
+    assert allows(policy, "sagemaker:DescribeModelPackage", PLAN.replace("training-plan", "model-package"))
+    assert not allows(policy, "sagemaker:UpdateEndpoint", PLAN)
+    steps = {"release": update} if name == "release" else {}
+    first = {"model_name": "m", "training_plan": "ours", "update_endpoint": name == "deploy"}
+    policy = step_policies(tree(deploy=first, **steps), {})[""]
+    assert allows(policy, "sagemaker:UpdateEndpoint", PLAN)
+
+
+def test_a_plan_that_a_request_names_is_granted():
+    inputs = {"role": ROLE, "image": "i", "model_artifact_path": "s3://bucket/models"}
+    inputs["request_overrides"] = {"ResourceConfig": {"TrainingPlanArn": PLAN}}
+    assert allows(step_policies(tree(benchmark=inputs), {})[""], "sagemaker:CreateTrainingJob", PLAN)
+
+
 def ungranted(world, name, inputs, **other_steps):
     """Runs a step, and returns the rights that it used and its printed policy lacks."""
     aws, needed = world.connect(), set()

@@ -21,7 +21,7 @@ def test_one_type_is_plain_and_several_are_pools():
     assert instance_choices.variant_fields([A, B]) == {
         "InstancePools": [{"InstanceType": A, "Priority": 1}, {"InstanceType": B, "Priority": 2}]
     }
-    with pytest.raises(InputError, match="6 types, and AWS takes at most 5"):
+    with pytest.raises(InputError, match="6 types, and the limit is 5"):
         instance_choices.variant_fields(list("abcdef"))
 
 

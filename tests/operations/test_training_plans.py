@@ -44,8 +44,18 @@ def test_no_job_is_created_on_an_unfit_plan(plan, words):
     assert not world.jobs
 
 
+OTHER = "arn:aws:sagemaker:us-east-1:123456789012:training-plan/other"
+OWN_PLAN = {"ResourceConfig": {"InstancePreferences": {"1": {"TrainingPlanArns": [OTHER]}}}}
+
+
 @pytest.mark.parametrize(
-    ("more", "words"), [({"spot_instance": True}, "spot"), ({"training_plan": "a b"}, "name or the ARN")]
+    ("more", "words"),
+    [
+        ({"spot_instance": True}, "spot"),
+        ({"training_plan": "a b"}, "name or the ARN"),
+        ({"training_plan": OTHER.replace("us-east-1", "eu-west-1"), "region": "us-east-1"}, "in eu-west-1"),
+        ({"instance_type": [P5, P4], "request_overrides": OWN_PLAN}, "not both"),
+    ],
 )
 def test_a_dry_run_refuses_what_needs_no_look_at_the_plan(more, words):
     with pytest.raises(InputError, match=words):
@@ -103,3 +113,15 @@ def test_a_plan_that_carries_over_is_checked_and_can_be_left():
     removal = {"ProductionVariants": {"variant-name-1": {"CapacityReservationConfig": None}}}
     deploy(world, "one", instance_type=P4, request_overrides={"CreateEndpointConfig": removal})
     assert "CapacityReservationConfig" not in live_config(world)["ProductionVariants"][0]
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"serverless_config": {"MemorySizeInMB": 2048, "MaxConcurrency": 2}}, "serverless variant has none"),
+        ({"instance_type": [P5, P4]}, "no other type is used"),
+    ],
+)
+def test_a_dry_run_refuses_a_variant_that_could_not_use_its_plan(more, words):
+    with pytest.raises(InputError, match=f"training_plan.*{words}"):
+        request("deploy", endpoint_name="live", model_name="one", training_plan="ours", **more)

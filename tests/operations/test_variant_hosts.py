@@ -92,10 +92,21 @@ def test_a_new_endpoint_gets_what_its_image_needs_and_a_second_run_changes_nothi
     assert world.calls["CreateEndpointConfig"] == 1
 
 
-def test_an_image_that_needs_a_driver_is_refused_a_pool_without_gpus(world):
+@pytest.mark.parametrize("is_update", [False, True])
+def test_an_image_that_needs_a_driver_is_refused_a_pool_without_gpus(world, is_update):
+    if is_update:
+        deploy(world, "newer", instance_type=A)
     with pytest.raises(InputError, match=f"{CPU} has none"):
         deploy(world, "newer", instance_type=[A, CPU])
-    assert not world.calls["CreateEndpointConfig"]
+    assert world.calls["CreateEndpointConfig"] == is_update
+
+
+def test_a_released_model_is_known_although_a_digest_has_replaced_its_tag(world):
+    container = {"Image": f"{_REGISTRY}/djl-inference@sha256:{'0' * 64}"}
+    container["Environment"] = {"OPTION_ENABLE_LORA": "true"}
+    world.connect().call("sagemaker", "CreateModel", ModelName="pinned", PrimaryContainer=container)
+    deploy(world, "pinned", instance_type=A)
+    assert variant(world).items() >= (STARTUP_TIMEOUTS | {AMI: CUDA_13_AMI}).items()
 
 
 @pytest.mark.parametrize("is_update", [False, True])
@@ -119,14 +130,28 @@ def test_the_ami_follows_the_model_and_the_instances(world):
         assert (variant(world).get(AMI), HEALTH in variant(world)) == (ami, model != "one")
 
 
-@pytest.mark.parametrize("may_describe", [True, False])
-def test_a_versions_image_counts_and_a_step_that_may_not_see_it_goes_on(world, may_describe, caplog):
+def add_model_of_version(world):
     call = world.connect().call
     call("sagemaker", "CreateModelPackageGroup", ModelPackageGroupName="g")
     version = {"ModelPackageGroupName": "g", "ModelApprovalStatus": "Approved", "ClientToken": "1"}
     version["InferenceSpecification"] = {"Containers": [{"Image": IMAGES["newer"]}]}
     arn = call("sagemaker", "CreateModelPackage", **version)["ModelPackageArn"]
     call("sagemaker", "CreateModel", ModelName="v1", PrimaryContainer={"ModelPackageName": arn})
-    world.fault = lambda operation: operation == "DescribeModelPackage" and not may_describe and "denied"
+
+
+def test_a_versions_image_counts(world):
+    add_model_of_version(world)
     deploy(world, "v1", instance_type=A)
-    assert (AMI in variant(world), "no AMI or time-outs" in caplog.text) == (may_describe, not may_describe)
+    assert variant(world)[AMI] == CUDA_13_AMI
+
+
+@pytest.mark.parametrize("denied", ["DescribeModel", "DescribeModelPackage"])
+@pytest.mark.parametrize("way_out", [{"instance_type": CPU}, {"instance_type": A} | setting(**{AMI: None})])
+def test_no_gpu_is_started_for_an_image_that_cannot_be_read(world, denied, way_out):
+    add_model_of_version(world)
+    world.fault = lambda operation: operation == denied and "denied"
+    with pytest.raises(InputError, match="decides its GPU driver"):
+        deploy(world, "v1", instance_type=A)
+    assert not world.calls["CreateEndpointConfig"]
+    deploy(world, "v1", **way_out)
+    assert AMI not in variant(world)

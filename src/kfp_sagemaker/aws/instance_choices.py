@@ -24,7 +24,7 @@ def read_types(text: str) -> list[str]:
 def require_at_most(types: Sequence[str], most: int = MOST_TYPES) -> None:
     """Raises InputError for a list that is longer than AWS takes."""
     if len(types) > most:
-        raise InputError(f"it names {len(types)} types, and AWS takes at most {most}. Drop the last ones.")
+        raise InputError(f"it names {len(types)} types, and the limit is {most}. Drop the last ones.")
 
 
 def in_words(types: Sequence[str]) -> str:
@@ -54,6 +54,16 @@ def variant_types(variant: Mapping[str, Any]) -> list[str]:
     """The types of a variant of a config, the preferred one first. A serverless variant has none."""
     pools = sorted(variant.get("InstancePools") or [], key=lambda pool: pool.get("Priority", 0))
     return [each["InstanceType"] for each in pools or [variant] if each.get("InstanceType")]
+
+
+def pools_in_use(state: Mapping[str, Any]) -> dict[str, int]:
+    """The instances in each pool that has any, from a variant in an endpoint's description."""
+    pools = state.get("InstancePools", [])
+    return {
+        each["InstanceType"]: each["CurrentInstanceCount"]
+        for each in pools
+        if each.get("CurrentInstanceCount")
+    }
 
 
 def job_resources(job: Mapping[str, Any]) -> dict[str, Any]:

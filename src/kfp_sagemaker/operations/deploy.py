@@ -13,12 +13,13 @@ from kfp_sagemaker.core.inputs import option
 from kfp_sagemaker.operations.serving.deployment_plan import CONFIG_INPUTS, Target, plan_deployment
 from kfp_sagemaker.operations.serving.endpoint_inputs import EndpointInputs, Setting, VariantInputs
 from kfp_sagemaker.operations.serving.endpoint_rights import deployment_execution_rights, deployment_rights
+from kfp_sagemaker.operations.serving.image_needs import image_rights
 from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
 from kfp_sagemaker.step.draft import known_region
 from kfp_sagemaker.step.inputs import DEFAULT_INSTANCE_TYPE, AtLeastOne, InstanceTypes, Tags, TrainingPlan
 from kfp_sagemaker.step.plan import Plan, Planner
-from kfp_sagemaker.step.rights.grants import Grant, Grants
-from kfp_sagemaker.step.rights.training_plans import training_plan_rights
+from kfp_sagemaker.step.rights.grants import Grants
+from kfp_sagemaker.step.rights.training_plans import endpoint_plan_rights
 from kfp_sagemaker.step.rights.view import StepView
 
 # Each field of a variant, with the name of its inputs less their number.
@@ -195,10 +196,8 @@ def _rights(step: StepView) -> Grants:
         makes_config=step.has("model_name_1") or not step.has("endpoint_config_name"),
         may_update=step.has("update_endpoint"),
     )
-    # A model that is made from a version does not show its image, which decides the AMI.
-    yield Grant("DescribeModelPackage", [step.sagemaker("model-package", "*")])
-    updating = ["UpdateEndpoint"] if step.has("update_endpoint") else []
-    yield from training_plan_rights(step, " ".join([ENDPOINT_CONFIG.create, ENDPOINT.create, *updating]))
+    yield image_rights(step)
+    yield from endpoint_plan_rights(step, may_update=step.has("update_endpoint"))
 
 
 OPERATION = Operation(

@@ -36,9 +36,6 @@ from kfp_sagemaker.step.definition import Operation, Outputs, Usage, output
 from kfp_sagemaker.step.inputs import ReuseInputs, TrainingPlan
 from kfp_sagemaker.step.plan import Plan, Planner
 from kfp_sagemaker.step.rights import execution_role
-from kfp_sagemaker.step.rights.grants import Grants
-from kfp_sagemaker.step.rights.training_plans import training_plan_rights
-from kfp_sagemaker.step.rights.view import StepView
 
 log = logging.getLogger(__name__)
 
@@ -184,11 +181,6 @@ class _MetricWatcher:
         return TrainingReport(job, self._monitor.series(), warnings, last_lines, faults=self._faults)
 
 
-def _rights(step: StepView) -> Grants:
-    yield from training_rights(step)
-    yield from training_plan_rights(step, TRAINING.create)
-
-
 OPERATION = Operation(
     "SageMaker - Training Job",
     plan_training,
@@ -200,7 +192,7 @@ OPERATION = Operation(
         | {"model_artifact_path": examples.MODELS},
         often=f"{examples.CODE_INPUTS} channels",
     ),
-    rights=_rights,
+    rights=training_rights,
     execution_rights=execution_role.for_job,
     creates=(TRAINING,),
     launcher="train.py",

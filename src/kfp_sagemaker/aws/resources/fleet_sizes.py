@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from kfp_sagemaker.aws.instance_choices import variant_types
+from kfp_sagemaker.aws.instance_choices import pools_in_use, variant_types
 from kfp_sagemaker.aws.resources.live_endpoint import Difference, LiveEndpoint
 from kfp_sagemaker.aws.resources.resource import Description
 from kfp_sagemaker.aws.resources.scaling_rules import Scaling
@@ -145,8 +145,8 @@ def instances_by_type(config: Description, endpoint: Description | None = None) 
     states, instances = {each["VariantName"]: each for each in variants_of(endpoint or {})}, Counter[str]()
     for variant in variants_of(config):
         state = states.get(variant["VariantName"], {})
-        if pools := [each for each in state.get("InstancePools", []) if "CurrentInstanceCount" in each]:
-            instances.update({each["InstanceType"]: each["CurrentInstanceCount"] for each in pools})
+        if pools := pools_in_use(state):
+            instances.update(pools)
         else:
             count = state.get("DesiredInstanceCount") or variant.get(_COUNT, 1)
             instances.update(dict.fromkeys(variant_types(variant), count))

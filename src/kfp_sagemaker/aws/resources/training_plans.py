@@ -102,10 +102,6 @@ def check_for_variant(aws: Aws, plan: Description, variant: Description, moves_l
     """
     count = variant.get("InitialInstanceCount", 1)
     faults = list(_faults(plan, ("Active",), "endpoint", variant_types(variant), count))
-    if len(variant_types(variant)) > 1:
-        faults.append(
-            "would hold the whole variant to its instances, so no other type is used. Give one type."
-        )
     hours = _LIVE_ENDPOINT_HOURS if moves_live_traffic else _NEW_ENDPOINT_HOURS
     if not faults and _seconds_left(plan, aws.clock.now()) < hours * 3600:
         faults.append(
@@ -132,7 +128,7 @@ def _faults(
     if target not in (targets := plan.get("TargetResources", [target])):
         yield f"is for {in_words(targets)}, not for {target}. Name another, or use UpdateTrainingPlan."
     if plan_type(plan) and plan_type(plan) not in types:
-        asked = in_words(types) or "no instances"
+        asked = in_words(types)
         yield f"reserves {plan_type(plan)}, and the step asks for {asked}. Give its type as instance_type."
     if count > plan.get("TotalInstanceCount", count):
         yield f"has {plan['TotalInstanceCount']} instances, and the step asks for {count}. Ask for fewer."

@@ -7,7 +7,6 @@ from kfp_sagemaker.aws.validation.constraints import REGION, Violation
 from kfp_sagemaker.aws.validation.parts import RequestPart, repeated
 
 _IMAGES = ("TrainingImage", "ImageUri", "Image", "RuleEvaluatorImage")
-_REGIONAL_ARNS = ("VolumeKmsKeyId", "ModelPackageName", "TrainingPlanArn", "MlReservationArn")
 # The user chooses the keys of these maps, so a key such as `Image` means nothing to AWS.
 _USERS_OWN_MAPS = (
     *("Environment", "HyperParameters", "StaticHyperParameters", "RuleParameters"),
@@ -33,7 +32,11 @@ def regions(request: RequestPart, region: str) -> Iterator[Violation]:
             )
             yield image.refusal(message, step_region, rule="image-region")
     plans = [plan for listed in _fields(request, ["TrainingPlanArns"]) for plan in listed]
-    for arn in (*_fields(request, _REGIONAL_ARNS), *plans):
+    for plan in (*_fields(request, ("TrainingPlanArn", "MlReservationArn")), *plans):
+        if (found := _REGION_IN_ARN.match(plan.value)) and found[1] != region:
+            message = f"its instances are in {found[1]}, and the step runs in {region}. Set region."
+            yield plan.refusal(message, step_region, rule="training-plan")
+    for arn in _fields(request, ("VolumeKmsKeyId", "ModelPackageName")):
         if (found := _REGION_IN_ARN.match(arn.value)) and found[1] != region:
             message = f"it is in {found[1]}, and AWS may need one in {region}. Name one there, or set region."
             yield arn.warning(message, step_region, rule="resource-region")

@@ -149,6 +149,7 @@ WARNINGS = (
     "empty-archive",
     "endpoint-key",
     "metric-count",
+    "mixed-processors",
     "new-instance-type",
     "repeated-pool",
     "resource-configs",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kfp_sagemaker.aws.validation.constraints import Request, Violation, violations
-from kfp_sagemaker.aws.validation.instance_rules import has_local_disks
+from kfp_sagemaker.aws.validation.instance_rules import has_local_disks, mixed_processors
 from kfp_sagemaker.aws.validation.parts import RequestPart, applied, checked_part, repeated
 
 LARGEST_STEP_PERCENT = 50
@@ -93,6 +93,8 @@ def _pools(config: RequestPart) -> Iterator[Violation]:
             for field in repeated(pool[key] for pool in variant["InstancePools"]):
                 message = f"another pool has this {key}, and AWS may refuse that. Give each pool its own."
                 yield field.warning(message, rule="repeated-pool")
+        sharing = [pool for pool in variant["InstancePools"] if not pool["ModelNameOverride"]]
+        yield from mixed_processors(sharing)
 
 
 def _scaling(config: RequestPart) -> Iterator[Violation]:
@@ -126,6 +128,17 @@ def _training_plans(config: RequestPart) -> Iterator[Violation]:
         if plan.value != plans[0].value:
             message = "AWS takes one training plan for an endpoint. Name the same one, or use two endpoints."
             yield plan.refusal(message, plans[0], rule="training-plan")
+    for variant in config["ProductionVariants"]:
+        reservation, pools = variant["CapacityReservationConfig"], variant["InstancePools"]
+        remedy = "or leave the plan out. Null in request_overrides removes a live one."
+        if reservation and (serverless := variant["ServerlessConfig"]):
+            message = f"a plan reserves instances, and a serverless variant has none. Give a type, {remedy}"
+            yield reservation.refusal(message, serverless, rule="training-plan")
+        elif reservation and len(list(pools)) > 1:
+            message = (
+                f"a plan holds the variant to its instances, so no other type is used. Give one, {remedy}"
+            )
+            yield reservation.refusal(message, pools, rule="training-plan")
 
 
 def _disks(config: RequestPart) -> Iterator[Violation]:
@@ -164,7 +177,7 @@ def _serverless(config: RequestPart) -> Iterator[Violation]:
                 yield config[key].refusal(message, settings, rule="serverless-features")
         for key in (
             *("InitialInstanceCount", "VolumeSizeInGB", "ManagedInstanceScaling"),
-            *("CapacityReservationConfig", "VariantInstanceProvisionTimeoutInSeconds"),
+            "VariantInstanceProvisionTimeoutInSeconds",
         ):
             if variant[key]:
                 message = "a serverless endpoint has no instances, so AWS ignores or refuses it. Remove it."

@@ -1,7 +1,7 @@
 """The rules for a job's instances and their disks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kfp_sagemaker.aws.validation.constraints import Violation
 from kfp_sagemaker.aws.validation.parts import RequestPart, repeated
@@ -16,6 +16,7 @@ _LOCAL_GB = {
     "r5d": {"large": 75, "xlarge": 150, "2xlarge": 300, "4xlarge": 600},
     "trn1": {"2xlarge": 474},
 }
+_PROCESSORS = {"Neuron": r"ml\.(inf|trn)\d", "Arm": r"ml\.([a-z]+\d+g|p6e-gb)"}
 _LISTS = ("InstanceGroups", "InstancePreferences", "InstanceConfigs")
 # For each list of instances, the fields that may not stand beside it.
 _EXCLUDED_BY = {
@@ -40,10 +41,26 @@ def alternatives(job: RequestPart, field: str) -> list[RequestPart]:
     return [holder[field] for holder in holders if holder[field]]
 
 
+def mixed_processors(choices: Iterable[RequestPart]) -> Iterator[Violation]:
+    """Warns of types that share an image, but not the kind of processor. It shows only in a shortage."""
+    first_of_kind: dict[str, RequestPart] = {}
+    for instance_type in filter(None, (each["InstanceType"] for each in choices)):
+        kinds = (kind for kind, pattern in _PROCESSORS.items() if re.match(pattern, instance_type.value))
+        first_of_kind.setdefault(next(kinds, "x86"), instance_type)
+    if len(first_of_kind) > 1:
+        (kind, first), (other_kind, other), *_ = first_of_kind.items()
+        message = (
+            f"it needs an image for {other_kind}, and {first.value} one for {kind}. "
+            "Unless yours runs on both, list only types of one kind."
+        )
+        yield other.warning(message, first, rule="mixed-processors")
+
+
 def cluster(resources: RequestPart) -> Iterator[Violation]:
     """Checks the part of a job, of any kind, that holds InstanceType, InstanceCount and the volume."""
     yield from _choice(resources)
     yield from _preferences(resources)
+    yield from mixed_processors([*resources["InstancePreferences"], *resources["InstanceConfigs"]])
     yield from _training_plans(resources)
     yield from disks(resources)
 

@@ -10,10 +10,12 @@ from kfp_sagemaker.operations.serving.endpoint_rights import (
     endpoint_arns,
     rollback_rights,
 )
+from kfp_sagemaker.operations.serving.image_needs import image_rights
 from kfp_sagemaker.operations.serving.model_rights import version_arns
 from kfp_sagemaker.step.rights import execution_role
 from kfp_sagemaker.step.rights.grants import Grant, Grants
 from kfp_sagemaker.step.rights.shared import log_rights, pass_role
+from kfp_sagemaker.step.rights.training_plans import endpoint_plan_rights
 from kfp_sagemaker.step.rights.view import StepView
 
 _LONGEST_STEM = 36
@@ -32,6 +34,8 @@ def _trial_names(step: StepView) -> str:
 
 def release_rights(step: StepView) -> Grants:
     yield from deployment_rights(step, models=[], makes_config=True, may_update=True)
+    yield image_rights(step)
+    yield from endpoint_plan_rights(step, may_update=True)
     yield from rollback_rights(step)
     yield from _trial_rights(step)
     if step.has("model_package"):

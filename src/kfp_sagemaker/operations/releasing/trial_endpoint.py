@@ -10,7 +10,7 @@ from kfp_sagemaker.aws.client import s3
 from kfp_sagemaker.aws.client.api_models import input_shape
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
-from kfp_sagemaker.aws.instance_choices import variant_types
+from kfp_sagemaker.aws.instance_choices import pools_in_use, variant_types
 from kfp_sagemaker.aws.resources import endpoint_configs
 from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment, UpdateFailedError
 from kfp_sagemaker.aws.resources.endpoints import Removal
@@ -127,8 +127,7 @@ def pool_in_use(trial: Trial, variant: Description) -> str | None:
     if len(variant_types(variant)) < 2:
         return None
     states = (trial.endpoint.find() or {}).get("ProductionVariants", [])
-    pools = (pool for state in states for pool in state.get("InstancePools", []))
-    if used := next((pool["InstanceType"] for pool in pools if pool["CurrentInstanceCount"]), None):
+    if used := next((each for state in states for each in pools_in_use(state)), None):
         log.info("The model is tested on %s, and not on the other types.", used)
     return used
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kfp_sagemaker.aws.client.api_models import input_shape
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.instance_choices import read_types, require_at_most
-from kfp_sagemaker.aws.resources import endpoint_configs, training_plans
+from kfp_sagemaker.aws.resources import endpoint_configs
 from kfp_sagemaker.aws.resources.autoscaling import UPDATE_UPKEEP
 from kfp_sagemaker.aws.resources.deployment import MARK_CONFIG, Deployment, recovery_calls
 from kfp_sagemaker.aws.resources.endpoint_updates import KEEPING_COUNTS, KEEPING_COUNTS_IS_LIVE
@@ -140,12 +140,7 @@ def _check_types(variants: Sequence[VariantInputs], planner: Planner) -> None:
     for variant in variants:
         setting = variant.settings["InstanceType"]
         with planner.reading(setting.input_name):
-            require_at_most(types := read_types(setting.value))
-        if len(types) > 1 and training_plans.RESERVATION in variant.settings:
-            message = (
-                "a plan holds the whole variant to its instances, so no other type is used. Give one type."
-            )
-            planner.refuse(message, "training_plan", setting.input_name, rule=training_plans.RULE)
+            require_at_most(read_types(setting.value))
 
 
 def _overrides(inputs: EndpointInputs, planner: Planner) -> dict[str, Map]:

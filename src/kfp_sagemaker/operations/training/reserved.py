@@ -22,7 +22,7 @@ def put_plan(draft: RequestDraft, plan: str, role: str) -> None:
 
 
 def place_plan(draft: RequestDraft) -> bool:
-    """Moves the plan to its likely place in a list. Returns False if request_overrides has replaced it."""
+    """Moves the plan to its likely place in a list. Returns False if request_overrides names the plans."""
     if draft.sources_of(_FIELD) != ("training_plan",) or not (arn := draft.part(_FIELD)):
         return False
     if draft.request.get("EnableManagedSpotTraining"):
@@ -30,7 +30,10 @@ def place_plan(draft: RequestDraft) -> bool:
         draft.planner.refuse(message, "training_plan", "spot_instance", rule=training_plans.RULE)
     types = draft.planner.shown.get(TYPES_SHOWN)
     preferences = draft.part(f"{_RESOURCES}.InstancePreferences")
-    if types and isinstance(preferences, list) and all(isinstance(each, dict) for each in preferences):
+    is_list = isinstance(preferences, list) and all(isinstance(each, dict) for each in preferences)
+    if is_list and any(each.get("TrainingPlanArns") for each in preferences):
+        return False  # The checks refuse a plan for the whole job beside those of its preferences.
+    if types and is_list:
         likely = next((each for each in types if each.startswith(_RESERVABLE)), types[0])
         draft.request[_RESOURCES] = training_plans.with_plan(draft.request[_RESOURCES], arn, likely)
     draft.live_fields[_RESOURCES] = "gets the training plan's own ARN, beside the type that the plan reserves"

@@ -8,6 +8,7 @@ from kfp_sagemaker.core.input_traits import Role
 from kfp_sagemaker.core.unknown import UNKNOWN
 from kfp_sagemaker.step.rights.grants import Grant, Grants
 from kfp_sagemaker.step.rights.shared import log_rights, name_pattern, pass_role
+from kfp_sagemaker.step.rights.training_plans import job_plan_rights
 from kfp_sagemaker.step.rights.view import WHOLE_REQUESTS, StepView
 
 _MANIFESTS = ("ManifestFile", "AugmentedManifestFile")
@@ -36,6 +37,8 @@ def run_jobs(step: StepView, prefix: str = "") -> Grants:
         yield log_rights(step, kind.log_group or TRAINING.log_group)
         if kind is not TRANSFORM:
             yield pass_role(step)
+        if kind is TRAINING:
+            yield from job_plan_rights(step, kind.create)
         if kind is TUNING:
             trials = step.sagemaker(TRAINING.arn_type, name_pattern(step, kind, "job_name", prefix))
             yield Grant("ListTrainingJobsForHyperParameterTuningJob", job)
