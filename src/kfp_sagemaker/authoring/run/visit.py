@@ -12,7 +12,8 @@ from kfp_sagemaker.authoring.run.ordinary_sources import call_sources, ordinary_
 from kfp_sagemaker.authoring.run.our_step import Connect, OurStep
 from kfp_sagemaker.authoring.run.products import outdated_version, products_of
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT
-from kfp_sagemaker.core.errors import Error
+from kfp_sagemaker.core.errors import Error, InputError
+from kfp_sagemaker.core.secrets import masked
 
 
 def or_reason(look: Callable[[], str]) -> str:
@@ -20,7 +21,9 @@ def or_reason(look: Callable[[], str]) -> str:
     try:
         return look()
     except (Error, OSError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
+        # The first line of an error with several faults only counts them.
+        first = masked(error.faults[0]) if isinstance(error, InputError) else str(error)
+        cause = first.partition("\n")[0].rstrip(".")
         return f"what it read and made cannot be checked ({cause})"
 
 
