@@ -44,6 +44,7 @@ nav:
           - docs/recipes/xgboost.md
           - docs/recipes/hugging-face.md
           - docs/recipes/spot-training.md
+          - docs/recipes/capacity.md
           - docs/recipes/metrics.md
           - docs/recipes/time-to-train.md
       - Tune:
@@ -55,6 +56,8 @@ nav:
           - docs/recipes/architecture-search.md
       - Serve:
           - docs/recipes/endpoints.md
+          - docs/recipes/language-models.md
+          - docs/recipes/many-models.md
           - docs/recipes/release.md
           - docs/recipes/nightly-retrain.md
           - docs/recipes/evaluate.md
@@ -101,13 +104,18 @@ nav:
       - docs/reference/studies.md
       - docs/reference/imported-studies.md
       - docs/reference/envelopenet.md
+      - docs/reference/models.md
       - docs/reference/endpoints.md
+      - docs/reference/inference-components.md
+      - docs/reference/invoking.md
       - docs/reference/releases.md
       - docs/reference/registry.md
       - docs/reference/drift.md
       - docs/reference/local-runs.md
       - docs/reference/local-service.md
+      - docs/reference/local-hosting.md
       - docs/reference/local-frameworks.md
+      - docs/reference/local-language-models.md
       - docs/reference/local-differences.md
       - docs/reference/local-faults.md
   - CHANGELOG.md
