@@ -84,6 +84,8 @@ def test_properties_are_read_as_java_does(tmp_path):
         (LMI, {"OPTION_TASK": "text-embedding"}, "", "does not implement option.task"),
         (LMI, {"HF_MODEL_ID": "/opt/ml/nothing"}, "", "There is no folder"),
         (LMI, {"HF_MODEL_ID": "s3://b/k", weights.ISOLATION_VARIABLE: "1"}, "", "Under network isolation"),
+        (VLLM, {"CUSTOM_SCRIPT_FILENAME": "model.py"}, "from other import *", "does not implement"),
+        (LMI, {}, "from other import handle", "does not implement"),
         (LMI, {}, "def handle(inputs): ...", "does not implement"),
     ],
 )

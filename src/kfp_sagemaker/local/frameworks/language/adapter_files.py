@@ -27,10 +27,12 @@ def read_adapter(folder: Path, max_rank: int) -> tuple[Path, float]:
         ValueError: vLLM would refuse it. The words are its own.
     """
     try:
-        config = _AdapterConfig.model_validate(json.loads((folder / "adapter_config.json").read_text()))
+        config = _AdapterConfig.model_validate(json.loads((folder / "adapter_config.json").read_bytes()))
     except ValidationError as error:
         names = {str(name) for each in error.errors() for name in each["loc"][:1]}
         raise ValueError(f"Missing required configuration fields, or wrong ones: {sorted(names)}") from None
+    except ValueError as error:
+        raise ValueError(f"adapter_config.json is not JSON: {error}") from None
     faults = {
         f"LoRA rank `r` must be a positive integer, got {config.r}.": config.r <= 0,
         "vLLM only supports modules_to_save being None.": config.modules_to_save,

@@ -101,10 +101,10 @@ def _options(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _refuse_other_work(folder: Path, options: dict[str, str]) -> None:
-    script = folder / "model.py"
-    code = script.read_bytes() if script.is_file() else b""
+    scripts = folder.rglob("*.py") if (folder / "model.py").is_file() else ()  # It may import its hooks.
+    code = b"\n".join(script.read_bytes() for script in scripts)
     if (
-        re.search(rb"def handle\b|put_formatter", code)
+        re.search(rb"\bhandle\b|put_formatter", code)
         or options.pop("entryPoint", _OWN_HANDLERS[0]) not in _OWN_HANDLERS
     ):
         raise not_here("a handler or a formatter of your own in the LMI image (model.py, option.entryPoint)")

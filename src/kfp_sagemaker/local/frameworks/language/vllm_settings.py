@@ -75,7 +75,11 @@ def _words(name: str, value: object) -> list[str]:
 def _config_in(path: str) -> dict[str, object]:
     if not path.endswith((".yaml", ".yml")):
         raise ValueError(f"Config file must be of a yaml/yml type. {path} is none.")
-    if not isinstance(config := yaml.safe_load(Path(on_this_host(path)).read_text()), dict):
+    try:
+        config = yaml.safe_load(Path(on_this_host(path)).read_bytes())
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(config, dict):
         raise ValueError(f"{path} must be a map from flags to their values.")
     return {str(name): value for name, value in config.items()}
 
@@ -85,7 +89,9 @@ def _refuse_handlers(variables: Mapping[str, str]) -> None:
     folder = on_this_host(variables.get("SAGEMAKER_MODEL_PATH", MODEL_FOLDER))
     script = Path(folder, variables.get("CUSTOM_SCRIPT_FILENAME", "model.py"))
     code = script.read_bytes() if script.is_file() else b""
-    if b"custom_sagemaker_" in code or b"model_hosting_container_standards" in code:
+    # A model may bring a model.py of its own. A script that is named may only import the handlers.
+    is_named = bool(code) and "CUSTOM_SCRIPT_FILENAME" in variables
+    if is_named or b"custom_sagemaker_" in code or b"model_hosting_container_standards" in code:
         raise not_here(f"the vLLM image's own handlers, as in {script.name}")
     for name in variables:
         if name.startswith(_HANDLER_PREFIX):
