@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from kfp_sagemaker.local.runtime.program import Host
 from kfp_sagemaker.local.runtime.requirements import read_requirements
+from support import steps
 from support.frameworks import (
     PYTORCH,
     SKLEARN,
@@ -221,3 +222,14 @@ def test_a_processing_archive_is_prepared_and_runs_even_if_its_image_is_mapped(r
         "train.py",
     ]
     assert run_processing(request.getfixturevalue(service), files, words, image)[0] == ["5 ['input']"]
+
+
+def test_the_pip_in_a_steps_own_entrypoint_does_not_run_after_the_services(cloud, tmp_path):
+    files = {"train.py": "import os; print(os.environ['OMP_WAIT_POLICY'])", "requirements.txt": "# none"}
+    files["pip.py"] = "print('pip ran')"  # The entrypoint would run this in place of pip.
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    sent = steps.request("process", **steps.PROCESS, source_dir=str(tmp_path), entry_point="train.py")
+    words = sent["AppSpecification"]["ContainerEntrypoint"]
+    assert "pip install" in words[2]
+    assert run_processing(cloud, {"sourcedir.tar.gz": archive(files)}, words)[0] == ["passive"]

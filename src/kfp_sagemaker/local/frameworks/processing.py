@@ -15,15 +15,17 @@ from kfp_sagemaker.local.storage import archives
 
 _NEEDS_REAL_ROOT = re.compile(rb"""["' ]\.\.["'/]|getcwd|\bcwd\(|\bpwd\b""")
 _SCRIPT_BYTES = 2**20
+_STEPS_INSTALL = "then python3 -m pip install -r requirements.txt;"  # in the entrypoint that steps write
 
 
 def processing_command(program: Program, host: Host, base: str) -> Launch:
     command, code = entrypoint_command(program, host, base), delivered_code(program, host)
     if code and code.name == SOURCE_ARCHIVE:
-        # The entrypoint's own `pip install` then finds its work done.
         requirements = user_code.requirements_in(_unpacked(code, host, base))
         offline = {"PIP_NO_INDEX": "1"} if program.isolated else {}
-        command = replace(command, requirements=requirements, environment=offline)
+        # The service installs them, through its cache. A second pip would only take seconds to see that.
+        words = [word.replace(_STEPS_INSTALL, "then :;") for word in command.words]
+        command = replace(command, words=words, requirements=requirements, environment=offline)
     if framework_of(program.image) is not GENERIC:
         command = replace(command, directory=user_code.root_folder(host, base))
         if base == OPT_ML and not host.mounts and _needs_real_root(command, code):

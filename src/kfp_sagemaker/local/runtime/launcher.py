@@ -110,6 +110,8 @@ class Launcher:
         inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
         base = self._base(host)
         variables = {
+            # Programs share this machine's cores, and OpenMP's idle threads would otherwise spin on them.
+            "OMP_WAIT_POLICY": "passive",
             **inherited,
             **({} if program.isolated else pip_variables()),
             "PATH": _search_path(Path(sys.executable).parent, inherited.get("PATH", os.defpath)),

@@ -98,7 +98,6 @@ def test_a_server_that_cannot_start_logs_a_crash(
         HUB | variables | {"KFP_SAGEMAKER_IMAGE": image, "SAGEMAKER_BIND_TO_PORT": "0"}
     ).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
 
     def engine(settings):
         Engine(ScriptedModel(), settings)

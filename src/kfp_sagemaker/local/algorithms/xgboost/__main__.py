@@ -26,8 +26,6 @@ def main(verb: str, image: str, port: str) -> None:
         level=logging.INFO, format="[%(asctime)s:%(levelname)s] %(message)s", datefmt="%Y-%m-%d:%H:%M:%S"
     )
     warnings.showwarning = lambda message, *_: log.warning("%s", without_origin(message))
-    # Jobs share this machine's cores, and OpenMP's idle threads would otherwise spin on them.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         if verb == "train":
             from kfp_sagemaker.local.algorithms.xgboost.training import train as run

@@ -57,8 +57,6 @@ def _report_crash(error: Exception, is_vllm: bool) -> int:
 def _main() -> None:
     image = os.environ[IMAGE_VARIABLE]
     is_vllm = language_images.engine_of(image) is language_images.Engine.VLLM
-    # Servers share this machine's cores, and OpenMP's idle threads would otherwise spin on them.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         web.run_app(
             _application(image, is_vllm),
