@@ -60,11 +60,11 @@ class Request(BaseModel):
         if self.stream_options and not self.stream:
             raise RequestError("Stream options can only be defined when `stream=True`.", "stream_options")
         for name, value in (self.model_extra or {}).items():
-            if not value or value == _PLAIN_TEXT:
+            if value is None or value == _PLAIN_TEXT:
                 continue
-            if name in self.refused_by_vllm:
+            if value and name in self.refused_by_vllm:
                 raise RequestError(self.refused_by_vllm[name], name)
-            if name in _NOT_HERE:
+            if value and name in _NOT_HERE:
                 raise not_here(f"{name} in a request")
             warn_once(f"The field {name!r:.80} of a request has no effect here.")
         return self

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -28,6 +29,7 @@ class TransformersModel:
 
     def __init__(self, settings: EngineSettings) -> None:
         transformers.utils.logging.disable_progress_bar()
+        warnings.filterwarnings("ignore", "Already found a `peft_config`")  # Several adapters are the point.
         source = locate(settings.model)
         if Path(source).is_dir() and not Path(source, "config.json").is_file():
             raise ValueError(
