@@ -30,7 +30,8 @@ inputs:
     Default: None.', optional: true}
 - {name: output_filter, type: String, description: A JSONPath for the part of a result to keep., optional: true}
 - {name: environment, type: JsonObject, description: 'Environment variables, 16 at most.', optional: true}
-- {name: instance_type, type: String, description: 'The instance type. Default: ml.m5.xlarge.', optional: true}
+- {name: instance_type, type: String, description: 'The instance type, or several with commas between, in order
+    of preference. Default: ml.m5.xlarge.', optional: true}
 - {name: instance_count, type: Integer, description: 'The number of instances. Default: 1.', optional: true}
 - {name: resource_encryption_key, type: String, description: The KMS key for the disks., optional: true}
 - {name: output_encryption_key, type: String, description: The KMS key for the output in S3., optional: true}

@@ -57,7 +57,8 @@ inputs:
     them., optional: true}
 - {name: training_input_mode, type: String, description: 'How channels reach the program. One of File, FastFile,
     Pipe. Default: File.', optional: true}
-- {name: instance_type, type: String, description: 'The instance type. Default: ml.m5.xlarge.', optional: true}
+- {name: instance_type, type: String, description: 'The instance type, or several with commas between, in order
+    of preference. Default: ml.m5.xlarge.', optional: true}
 - {name: instance_count, type: Integer, description: 'The number of instances. Default: 1.', optional: true}
 - {name: volume_size, type: Integer, description: 'Each instance''s disk, in GB. Default: 30.', optional: true}
 - {name: max_run_time, type: Integer, description: 'Seconds after which a job is stopped, which fails it. Default:
@@ -127,6 +128,8 @@ inputs:
   optional: true}
 - {name: assume_role, type: String, description: A role for this step to assume. Its credentials renew themselves.,
   optional: true}
+- {name: capacity_wait, type: Integer, description: 'For spot with several types: seconds to wait for one type before
+    the step tries the next. Default: 600.', optional: true}
 - {name: artifact_1, type: Artifact, description: 'Its S3 URI replaces ${artifact_1}. It needs kfp 2.', optional: true}
 - {name: artifact_2, type: Artifact, description: 'Its S3 URI replaces ${artifact_2}. It needs kfp 2.', optional: true}
 - {name: artifact_3, type: Artifact, description: 'Its S3 URI replaces ${artifact_3}. It needs kfp 2.', optional: true}
@@ -218,6 +221,7 @@ implementation:
     - if: {cond: {isPresent: region}, then: [--region, {inputValue: region}]}
     - if: {cond: {isPresent: endpoint_url}, then: [--endpoint_url, {inputValue: endpoint_url}]}
     - if: {cond: {isPresent: assume_role}, then: [--assume_role, {inputValue: assume_role}]}
+    - if: {cond: {isPresent: capacity_wait}, then: [--capacity_wait, {inputValue: capacity_wait}]}
     - --minutes_output_path
     - {outputPath: minutes}
     - --runs_output_path

@@ -10,7 +10,10 @@ metadata:
 inputs:
 - {name: endpoint_name, type: String, description: The endpoint's name. Blank generates one., optional: true}
 - {name: model_name, type: String, description: The model to serve. Another name for `model_name_1`., optional: true}
-- {name: instance_type, type: String, description: The instance type. Another name for `instance_type_1`., optional: true}
+- {name: instance_type, type: String, description: 'The instance type, or several with commas between. Another name
+    for `instance_type_1`.', optional: true}
+- {name: training_plan, type: String, description: 'The name or ARN of a training plan that you have bought, whose
+    instances variant 1 is to use. The endpoint stops serving when the plan ends.', optional: true}
 - {name: update_endpoint, type: Boolean, description: 'Update the endpoint if it exists with other settings. Only
     the inputs that you give change it. Default: false.', optional: true}
 - {name: endpoint_config_name, type: String, description: 'The new config''s name. Blank generates one. With no
@@ -19,7 +22,8 @@ inputs:
   optional: true}
 - {name: variant_name_1, type: String, description: 'The name of variant 1. In an update it chooses the variant,
     if there are several. Default: variant-name-1.', optional: true}
-- {name: instance_type_1, type: String, description: 'The instance type of variant 1. Default: ml.m5.xlarge.', optional: true}
+- {name: instance_type_1, type: String, description: 'The instance type of variant 1. Several, with commas between,
+    are pools in order of preference. Default: ml.m5.xlarge.', optional: true}
 - {name: initial_instance_count_1, type: Integer, description: 'The number of instances of variant 1. Default: 1.',
   optional: true}
 - {name: initial_variant_weight_1, type: Float, description: 'The share of traffic of variant 1. 0 sends it none.

@@ -34,7 +34,8 @@ inputs:
   optional: true}
 - {name: environment, type: JsonObject, description: Environment variables. Anyone who may describe the job sees
     them., optional: true}
-- {name: instance_type, type: String, description: 'The instance type. Default: ml.m5.xlarge.', optional: true}
+- {name: instance_type, type: String, description: 'The instance type, or several with commas between, in order
+    of preference. Default: ml.m5.xlarge.', optional: true}
 - {name: volume_size, type: Integer, description: 'Each instance''s disk, in GB. Default: 30.', optional: true}
 - {name: max_run_time, type: Integer, description: 'Seconds after which the job is stopped, which fails it. Default:
     86400.', optional: true}

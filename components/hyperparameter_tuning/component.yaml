@@ -64,7 +64,8 @@ inputs:
     them., optional: true}
 - {name: training_input_mode, type: String, description: 'How channels reach the program. One of File, FastFile,
     Pipe. Default: File.', optional: true}
-- {name: instance_type, type: String, description: 'The instance type. Default: ml.m5.xlarge.', optional: true}
+- {name: instance_type, type: String, description: 'The instance type, or several with commas between, in order
+    of preference. Default: ml.m5.xlarge.', optional: true}
 - {name: instance_count, type: Integer, description: 'The number of instances. Default: 1.', optional: true}
 - {name: volume_size, type: Integer, description: 'Each instance''s disk, in GB. Default: 30.', optional: true}
 - {name: max_run_time, type: Integer, description: 'Seconds after which a job is stopped, which fails it. Default:

@@ -14,10 +14,18 @@ inputs:
 - {name: target_variant, type: String, description: The variant to call. Blank lets the variants' weights choose.,
   optional: true}
 - {name: custom_attributes, type: String, description: Passed to the container in a header., optional: true}
-- {name: request_overrides, type: JsonObject, description: Merged into the InvokeEndpoint request last., optional: true}
-- {name: max_wait_time, type: Integer, description: 'For an asynchronous endpoint, which may have to wake first:
-    seconds to wait for the reply. The model itself gets that long, up to AWS''s limit of an hour. Default: 3600.',
-  optional: true}
+- {name: request_overrides, type: JsonObject, description: Merged into the request last., optional: true}
+- {name: max_wait_time, type: Integer, description: 'Seconds to wait for a component to wake, for a model to load,
+    or for an asynchronous reply. An asynchronous model itself gets that long, up to AWS''s limit of an hour. Default:
+    3600.', optional: true}
+- {name: inference_component, type: String, description: The component or adapter to call. One that is asleep is
+    woken., optional: true}
+- {name: target_model, type: String, description: 'For a `multi_model`: the archive to call, as a path below the
+    model''s folder.', optional: true}
+- {name: stream, type: Boolean, description: 'Show the reply in the log as it comes. A request for text gets `"stream":
+    true`. Default: false.', optional: true}
+- {name: expect, type: String, description: 'Text that the reply must contain. Of a language model''s, only the
+    generated text counts.', optional: true}
 - {name: skip_checks, type: String, description: 'Our rules to leave out, separated by commas, or `all`. A refusal
     names its rule. Use it for a request that you know AWS accepts.', optional: true}
 - {name: staging_path, type: String, description: 'The S3 folder for what the step uploads, such as code and copies
@@ -50,7 +58,8 @@ inputs:
 - {name: artifact_3, type: Artifact, description: 'Its S3 URI replaces ${artifact_3}. It needs kfp 2.', optional: true}
 - {name: artifact_4, type: Artifact, description: 'Its S3 URI replaces ${artifact_4}. It needs kfp 2.', optional: true}
 outputs:
-- {name: response, type: String, description: 'The reply, which must be text.'}
+- {name: response, type: String, description: 'The whole reply, which must be text. A language model''s stream is
+    joined into one.'}
 implementation:
   container:
     image: registry.invalid/kfp-sagemaker-components:0.1.0
@@ -66,6 +75,10 @@ implementation:
     - if: {cond: {isPresent: custom_attributes}, then: [--custom_attributes, {inputValue: custom_attributes}]}
     - if: {cond: {isPresent: request_overrides}, then: [--request_overrides, {inputValue: request_overrides}]}
     - if: {cond: {isPresent: max_wait_time}, then: [--max_wait_time, {inputValue: max_wait_time}]}
+    - if: {cond: {isPresent: inference_component}, then: [--inference_component, {inputValue: inference_component}]}
+    - if: {cond: {isPresent: target_model}, then: [--target_model, {inputValue: target_model}]}
+    - if: {cond: {isPresent: stream}, then: [--stream, {inputValue: stream}]}
+    - if: {cond: {isPresent: expect}, then: [--expect, {inputValue: expect}]}
     - if: {cond: {isPresent: skip_checks}, then: [--skip_checks, {inputValue: skip_checks}]}
     - if: {cond: {isPresent: staging_path}, then: [--staging_path, {inputValue: staging_path}]}
     - if: {cond: {isPresent: defaults}, then: [--defaults, {inputValue: defaults}]}

@@ -8,33 +8,42 @@ inputs:
 - {name: role, type: String, description: The ARN of the IAM role that the model acts as., optional: true}
 - {name: model_name, type: String, description: The model's name; a model of this name and request is adopted. Blank
     generates one., optional: true}
+- {name: multi_model, type: Boolean, description: '`model_artifact_url` is a folder of .tar.gz files. `invoke` names
+    one of them as `target_model`. Default: false.', optional: true}
 - {name: container_host_name, type: String, description: The container's name in logs and metrics., optional: true}
 - {name: model_package, type: String, description: 'An approved version''s ARN, or another model package, in place
     of an image and an artifact.', optional: true}
 - {name: secondary_containers, type: JsonArray, description: 'The whole list of containers, in place of all the
     above.', optional: true}
-- {name: network_isolation, type: Boolean, description: 'Cut the container off from the network. Default: true.',
-  optional: true}
+- {name: network_isolation, type: Boolean, description: 'Cut the container off from the network. If you leave this
+    out, a `multi_model` with a script on scikit-learn or XGBoost is not isolated, since it must download that.
+    Default: true.', optional: true}
 - {name: image, type: String, description: The serving image. Or give `framework`., optional: true}
 - {name: model_artifact_url, type: String, description: 'The S3 URI of model.tar.gz, or of a folder of uncompressed
     files.', optional: true}
-- {name: model_compression, type: String, description: 'None means uncompressed files. Blank takes a URI that ends
-    in a slash for such a folder. One of Gzip, None.', optional: true}
+- {name: model_compression, type: String, description: 'None means uncompressed files. Blank tells a folder from
+    an archive by its URI, or by a look at S3. One of Gzip, None.', optional: true}
 - {name: environment, type: JsonObject, description: Environment variables. Anyone who may describe the model sees
     them., optional: true}
-- {name: framework, type: String, description: 'One of AWS''s framework images for serving, such as `pytorch`.',
-  optional: true}
+- {name: framework, type: String, description: 'One of AWS''s framework images for serving, such as `pytorch`, `vllm`
+    or `lmi`.', optional: true}
 - {name: framework_version, type: String, description: The version of `framework`., optional: true}
 - {name: py_version, type: String, description: 'The framework image''s Python, such as `py311`, where it has several.',
   optional: true}
-- {name: entry_point, type: String, description: 'The serving script, as a path within `source_dir`. The step adds
-    the code to a copy of the model.', optional: true}
+- {name: entry_point, type: String, description: 'The serving script, as a path within `source_dir`. The model itself
+    is never changed.', optional: true}
 - {name: source_dir, type: String, description: 'The S3 URI of a .tar.gz of the code or, outside a pod, a folder.',
   optional: true}
 - {name: output_encryption_key, type: String, description: The KMS key for what the step writes to S3. Blank takes
     the model's own., optional: true}
-- {name: instance_type, type: String, description: 'Only chooses between the CPU and GPU image of `framework`. Default:
-    ml.m5.xlarge.', optional: true}
+- {name: instance_type, type: String, description: 'Chooses between the CPU and GPU image of `framework`. vLLM is
+    told to use all of this type''s GPUs. Default: ml.m5.xlarge.', optional: true}
+- {name: accelerators, type: Integer, description: 'For vLLM and LMI: over how many GPUs the model is split. With
+    0, LMI takes all that it is given, and vLLM those of `instance_type`, or else one. Default: 0.', optional: true}
+- {name: adapters, type: Boolean, description: 'For vLLM and LMI: be ready to load LoRA adapters, which takes some
+    of the GPU''s memory. Default: true.', optional: true}
+- {name: max_adapter_rank, type: Integer, description: 'For vLLM and LMI: the highest rank that an adapter may have.
+    Default: 64.', optional: true}
 - {name: vpc_security_group_ids, type: String, description: 'Security group ids, separated by commas.', optional: true}
 - {name: vpc_subnets, type: String, description: 'Subnet ids, separated by commas.', optional: true}
 - {name: tags, type: JsonObject, description: 'Tags for the resource, as a map.', optional: true}
@@ -86,6 +95,7 @@ implementation:
     args:
     - if: {cond: {isPresent: role}, then: [--role, {inputValue: role}]}
     - if: {cond: {isPresent: model_name}, then: [--model_name, {inputValue: model_name}]}
+    - if: {cond: {isPresent: multi_model}, then: [--multi_model, {inputValue: multi_model}]}
     - if: {cond: {isPresent: container_host_name}, then: [--container_host_name, {inputValue: container_host_name}]}
     - if: {cond: {isPresent: model_package}, then: [--model_package, {inputValue: model_package}]}
     - if: {cond: {isPresent: secondary_containers}, then: [--secondary_containers, {inputValue: secondary_containers}]}
@@ -101,6 +111,9 @@ implementation:
     - if: {cond: {isPresent: source_dir}, then: [--source_dir, {inputValue: source_dir}]}
     - if: {cond: {isPresent: output_encryption_key}, then: [--output_encryption_key, {inputValue: output_encryption_key}]}
     - if: {cond: {isPresent: instance_type}, then: [--instance_type, {inputValue: instance_type}]}
+    - if: {cond: {isPresent: accelerators}, then: [--accelerators, {inputValue: accelerators}]}
+    - if: {cond: {isPresent: adapters}, then: [--adapters, {inputValue: adapters}]}
+    - if: {cond: {isPresent: max_adapter_rank}, then: [--max_adapter_rank, {inputValue: max_adapter_rank}]}
     - if: {cond: {isPresent: vpc_security_group_ids}, then: [--vpc_security_group_ids, {inputValue: vpc_security_group_ids}]}
     - if: {cond: {isPresent: vpc_subnets}, then: [--vpc_subnets, {inputValue: vpc_subnets}]}
     - if: {cond: {isPresent: tags}, then: [--tags, {inputValue: tags}]}

@@ -23,23 +23,29 @@ inputs:
 - {name: image, type: String, description: The serving image. Or give `framework`., optional: true}
 - {name: model_artifact_url, type: String, description: 'The S3 URI of model.tar.gz, or of a folder of uncompressed
     files.', optional: true}
-- {name: model_compression, type: String, description: 'None means uncompressed files. Blank takes a URI that ends
-    in a slash for such a folder. One of Gzip, None.', optional: true}
+- {name: model_compression, type: String, description: 'None means uncompressed files. Blank tells a folder from
+    an archive by its URI, or by a look at S3. One of Gzip, None.', optional: true}
 - {name: environment, type: JsonObject, description: Environment variables. Anyone who may describe the model sees
     them., optional: true}
-- {name: framework, type: String, description: 'One of AWS''s framework images for serving, such as `pytorch`.',
-  optional: true}
+- {name: framework, type: String, description: 'One of AWS''s framework images for serving, such as `pytorch`, `vllm`
+    or `lmi`.', optional: true}
 - {name: framework_version, type: String, description: The version of `framework`., optional: true}
 - {name: py_version, type: String, description: 'The framework image''s Python, such as `py311`, where it has several.',
   optional: true}
-- {name: entry_point, type: String, description: 'The serving script, as a path within `source_dir`. The step adds
-    the code to a copy of the model.', optional: true}
+- {name: entry_point, type: String, description: 'The serving script, as a path within `source_dir`. The model itself
+    is never changed.', optional: true}
 - {name: source_dir, type: String, description: 'The S3 URI of a .tar.gz of the code or, outside a pod, a folder.',
   optional: true}
 - {name: output_encryption_key, type: String, description: The KMS key for what the step writes to S3. Blank takes
     the model's own., optional: true}
-- {name: instance_type, type: String, description: 'Only chooses between the CPU and GPU image of `framework`. Default:
-    ml.m5.xlarge.', optional: true}
+- {name: instance_type, type: String, description: 'Chooses between the CPU and GPU image of `framework`. vLLM is
+    told to use all of this type''s GPUs. Default: ml.m5.xlarge.', optional: true}
+- {name: accelerators, type: Integer, description: 'For vLLM and LMI: over how many GPUs the model is split. With
+    0, LMI takes all that it is given, and vLLM those of `instance_type`, or else one. Default: 0.', optional: true}
+- {name: adapters, type: Boolean, description: 'For vLLM and LMI: be ready to load LoRA adapters, which takes some
+    of the GPU''s memory. Default: true.', optional: true}
+- {name: max_adapter_rank, type: Integer, description: 'For vLLM and LMI: the highest rank that an adapter may have.
+    Default: 64.', optional: true}
 - {name: dry_run, type: Boolean, description: 'Check the inputs and print the requests, but send nothing. Default:
     false.', optional: true}
 - {name: skip_checks, type: String, description: 'Our rules to leave out, separated by commas, or `all`. A refusal
@@ -103,6 +109,9 @@ implementation:
     - if: {cond: {isPresent: source_dir}, then: [--source_dir, {inputValue: source_dir}]}
     - if: {cond: {isPresent: output_encryption_key}, then: [--output_encryption_key, {inputValue: output_encryption_key}]}
     - if: {cond: {isPresent: instance_type}, then: [--instance_type, {inputValue: instance_type}]}
+    - if: {cond: {isPresent: accelerators}, then: [--accelerators, {inputValue: accelerators}]}
+    - if: {cond: {isPresent: adapters}, then: [--adapters, {inputValue: adapters}]}
+    - if: {cond: {isPresent: max_adapter_rank}, then: [--max_adapter_rank, {inputValue: max_adapter_rank}]}
     - if: {cond: {isPresent: dry_run}, then: [--dry_run, {inputValue: dry_run}]}
     - if: {cond: {isPresent: skip_checks}, then: [--skip_checks, {inputValue: skip_checks}]}
     - if: {cond: {isPresent: staging_path}, then: [--staging_path, {inputValue: staging_path}]}

@@ -15,7 +15,8 @@ inputs:
 - {name: role, type: String, description: The ARN of the IAM role that the version's model acts as. The live model's
     beats a team default., optional: true}
 - {name: checks, type: JsonArray, description: 'Requests that the new model must answer. Each has a `body`, and
-    may have a `content_type`, an `accept`, and text to `expect` in the reply.', optional: true}
+    may have a `content_type`, an `accept`, and text to `expect` in the reply. For a folder of models, each names
+    a `target_model`.', optional: true}
 - {name: replay_since, type: String, description: 'Replays only requests captured since then: a span such as `24h`,
     or a time in ISO 8601. Blank takes the newest, however old.', optional: true}
 - {name: replay_limit, type: Integer, description: 'The most captured requests to replay. 0 replays none. Default:
@@ -28,8 +29,8 @@ inputs:
   optional: true}
 - {name: variant_name, type: String, description: 'The variant that gets the model. It is needed if the endpoint
     has several. Default: variant-name-1.', optional: true}
-- {name: instance_type, type: String, description: 'The instance type. Blank keeps the live one. Default: ml.m5.xlarge.',
-  optional: true}
+- {name: instance_type, type: String, description: 'The instance type. Several, with commas between, are pools in
+    order of preference. Blank keeps the live one. Default: ml.m5.xlarge.', optional: true}
 - {name: initial_instance_count, type: Integer, description: 'The number of instances. Blank keeps the live one.
     Default: 1.', optional: true}
 - {name: initial_variant_weight, type: Float, description: 'The variant''s share of the traffic. Blank keeps the

@@ -6,7 +6,8 @@ metadata:
   annotations: {volatile_component: 'true'}
 inputs:
 - {name: request, type: JsonObject, description: 'The Create request of a training, tuning, transform or processing
-    job, or its manifest for AWS''s Kubernetes controller (ACK). The team''s defaults fill in what it leaves out.'}
+    job, or its manifest for AWS''s Kubernetes controller (ACK). The team''s defaults fill in what it leaves out.
+    Its InstanceType may name several types, with commas between.'}
 - {name: job_name, type: String, description: 'Replaces the request''s name. If neither has one, a name is generated.',
   optional: true}
 - {name: capacity_retries, type: Integer, description: 'How often to start again when AWS has no capacity. Default:
@@ -53,6 +54,8 @@ inputs:
   optional: true}
 - {name: allow_other_files, type: Boolean, description: 'Go on if an output folder also holds files that this job
     did not write, such as an earlier run''s. Default: false.', optional: true}
+- {name: capacity_wait, type: Integer, description: 'For spot with several types: seconds to wait for one type before
+    the step tries the next. Default: 600.', optional: true}
 - {name: artifact_1, type: Artifact, description: 'Its S3 URI replaces ${artifact_1}. It needs kfp 2.', optional: true}
 - {name: artifact_2, type: Artifact, description: 'Its S3 URI replaces ${artifact_2}. It needs kfp 2.', optional: true}
 - {name: artifact_3, type: Artifact, description: 'Its S3 URI replaces ${artifact_3}. It needs kfp 2.', optional: true}

@@ -7,6 +7,8 @@ metadata:
 inputs:
 - {name: model_artifact_path, type: String, description: The S3 folder under which the job puts its model., optional: true}
 - {name: role, type: String, description: The ARN of the IAM role that the job acts as., optional: true}
+- {name: training_plan, type: String, description: 'The name or ARN of a training plan that you have bought, whose
+    instances the job is to use.', optional: true}
 - {name: hyperparameters, type: JsonObject, description: A map from name to value. A script gets text as you typed
     it., optional: true}
 - {name: container_entrypoint, type: JsonArray, description: Replaces the image's entrypoint., optional: true}
@@ -46,7 +48,8 @@ inputs:
     them., optional: true}
 - {name: training_input_mode, type: String, description: 'How channels reach the program. One of File, FastFile,
     Pipe. Default: File.', optional: true}
-- {name: instance_type, type: String, description: 'The instance type. Default: ml.m5.xlarge.', optional: true}
+- {name: instance_type, type: String, description: 'The instance type, or several with commas between, in order
+    of preference. Default: ml.m5.xlarge.', optional: true}
 - {name: instance_count, type: Integer, description: 'The number of instances. Default: 1.', optional: true}
 - {name: volume_size, type: Integer, description: 'Each instance''s disk, in GB. Default: 30.', optional: true}
 - {name: max_run_time, type: Integer, description: 'Seconds after which a job is stopped, which fails it. Default:
@@ -118,6 +121,8 @@ inputs:
   optional: true}
 - {name: assume_role, type: String, description: A role for this step to assume. Its credentials renew themselves.,
   optional: true}
+- {name: capacity_wait, type: Integer, description: 'For spot with several types: seconds to wait for one type before
+    the step tries the next. Default: 600.', optional: true}
 - {name: reuse, type: Boolean, description: 'Take over a completed job of any run that had the same request, image,
     code and input objects. Default: false.', optional: true}
 - {name: artifact_1, type: Artifact, description: 'Its S3 URI replaces ${artifact_1}. It needs kfp 2.', optional: true}

@@ -82,6 +82,7 @@ def architecture_search(
     region: _Text = "",
     endpoint_url: _Text = "",
     assume_role: _Text = "",
+    capacity_wait: _Integer = 600,
 ) -> PipelineTask:
     """Constructs a convolutional network by EnvelopeNet, one job per iteration, and trains it.
 
@@ -100,7 +101,7 @@ def architecture_search(
     Args:
         image: The training image, which wins over the study's. containers/envelopenet builds one.
         role: The ARN of the IAM role that the job acts as.
-        instance_type: The instance type.
+        instance_type: The instance type, or several with commas between, in order of preference.
         study: A Katib StudyJob for `nasenvelopenet`, or a study whose strategy is `envelopenet`.
         settings: Replaces settings of the study: `{"iterations": 3, "final_steps": 100000}`.
         model_artifact_path: The S3 folder under which the job puts its model.
@@ -135,6 +136,8 @@ def architecture_search(
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
         checkpoint_config: Where checkpoints are kept: an S3 URI, or a map of `S3Uri` and `LocalPath`.
+        capacity_wait: For spot with several types: seconds to wait for one type before the step tries
+            the next.
         max_run_time: Seconds after which a job is stopped, which fails it.
         max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         max_retry_attempts: How often SageMaker restarts a job after an internal error. 0 is never.
@@ -256,7 +259,7 @@ def batch_transform(
 
     Args:
         model_name: The model that makes the predictions.
-        instance_type: The instance type.
+        instance_type: The instance type, or several with commas between, in order of preference.
         input_location: The S3 prefix, or manifest, of the input.
         content_type: The input's media type.
         split_type: How a file is split into records. None sends it whole. One of None, Line, RecordIO,
@@ -393,6 +396,7 @@ def benchmark(
     region: _Text = "",
     endpoint_url: _Text = "",
     assume_role: _Text = "",
+    capacity_wait: _Integer = 600,
 ) -> PipelineTask:
     """Repeats a training job with different seeds, and scores its time to train by MLPerf's rule.
 
@@ -408,7 +412,7 @@ def benchmark(
     Args:
         image: The training image. Or give `framework` or `algorithm_name`.
         role: The ARN of the IAM role that the job acts as.
-        instance_type: The instance type.
+        instance_type: The instance type, or several with commas between, in order of preference.
         runs: How many runs to make.
         model_artifact_path: The S3 folder under which the job puts its model.
         hourly_price: The on-demand price of one instance for an hour, in any currency. 0 gives no cost.
@@ -445,6 +449,8 @@ def benchmark(
         checkpoint_prefix: Leave it blank: a run that resumed from a checkpoint would look fast.
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
+        capacity_wait: For spot with several types: seconds to wait for one type before the step tries
+            the next.
         max_run_time: Seconds after which a job is stopped, which fails it.
         max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         max_retry_attempts: How often SageMaker restarts a job after an internal error. 0 is never.
@@ -594,7 +600,8 @@ def delete_endpoint(
     endpoint_url: _Text = "",
     assume_role: _Text = "",
 ) -> PipelineTask:
-    """Removes an endpoint, its autoscaling, and the config that `deploy` made for it.
+    """Removes an endpoint, its inference components and autoscaling, and the config that a step made for
+    it.
 
     Example:
         components.delete_endpoint(
@@ -621,11 +628,58 @@ def delete_endpoint(
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
     """
 
+def delete_inference_component(
+    *,
+    name: _Text,
+    dry_run: _Switch = False,
+    skip_checks: _Text = "",
+    defaults: _Document = "",
+    run_key: _Text = "",
+    step_key: _Text = "",
+    loop_key: _Text = "",
+    value_1: _Text = "",
+    value_2: _Text = "",
+    value_3: _Text = "",
+    value_4: _Text = "",
+    region: _Text = "",
+    endpoint_url: _Text = "",
+    assume_role: _Text = "",
+) -> PipelineTask:
+    """Removes an inference component or an adapter, with its autoscaling. A base takes its adapters along.
+
+    It waits while the component starts or scales. The endpoint stays.
+
+    Example:
+        components.delete_inference_component(
+            name="digits-base",
+        )
+
+    Args:
+        name: The component or adapter to remove. If it does not exist, the step succeeds.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        skip_checks: Our rules to leave out, separated by commas, or `all`. A refusal names its rule.
+            Use it for a request that you know AWS accepts.
+        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
+        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
+        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
+        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
+    """
+
 def deploy(
     *,
     endpoint_name: _Text = "",
     model_name: _Text = "",
     instance_type: _Text = "",
+    training_plan: _Text = "",
     update_endpoint: _Switch = False,
     endpoint_config_name: _Text = "",
     model_name_1: _Text = "",
@@ -688,7 +742,8 @@ def deploy(
     Args:
         endpoint_name: The endpoint's name. Blank generates one.
         model_name: The model to serve. Another name for `model_name_1`.
-        instance_type: The instance type. Another name for `instance_type_1`.
+        instance_type: The instance type, or several with commas between. Another name for
+            `instance_type_1`.
         update_endpoint: Update the endpoint if it exists with other settings. Only the inputs that you
             give change it.
         autoscaling: Scales every variant with its load: `{"min": 2, "max": 8,
@@ -705,10 +760,13 @@ def deploy(
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
+        training_plan: The name or ARN of a training plan that you have bought, whose instances variant
+            1 is to use. The endpoint stops serving when the plan ends.
         model_name_1: The model of variant 1. In an update, blank keeps the live one.
         variant_name_1: The name of variant 1. In an update it chooses the variant, if there are
             several.
-        instance_type_1: The instance type of variant 1.
+        instance_type_1: The instance type of variant 1. Several, with commas between, are pools in
+            order of preference.
         initial_instance_count_1: The number of instances of variant 1.
         initial_variant_weight_1: The share of traffic of variant 1. 0 sends it none.
         model_name_2: The model of variant 2. Blank adds no such variant.
@@ -758,6 +816,174 @@ def deploy(
         endpoint_name: The endpoint's name.
         endpoint_config_name: The config that is live.
         previous_endpoint_config_name: The config that an update replaced and kept, or blank.
+    """
+
+def deploy_adapter(
+    *,
+    name: _Text,
+    base: _Text,
+    adapter_url: _Text,
+    tags: _Document = {},
+    dry_run: _Switch = False,
+    skip_checks: _Text = "",
+    staging_path: _Text = "",
+    defaults: _Document = "",
+    run_key: _Text = "",
+    step_key: _Text = "",
+    loop_key: _Text = "",
+    value_1: _Text = "",
+    value_2: _Text = "",
+    value_3: _Text = "",
+    value_4: _Text = "",
+    region: _Text = "",
+    endpoint_url: _Text = "",
+    assume_role: _Text = "",
+) -> PipelineTask:
+    """Serves a LoRA adapter on a base component, under a name of its own, or replaces its weights.
+
+    It checks the adapter's files against the base first, and wakes a base that has scaled to zero.
+
+    Example:
+        components.deploy_adapter(
+            name="digits-tuned",
+            base="digits-base",
+            adapter_url="s3://sagemaker-local/models/digits/output/model.tar.gz",
+        )
+
+    Args:
+        name: The adapter's name, by which it is invoked. It must be unique in the region.
+        base: The inference component that is to load it.
+        adapter_url: A .tar.gz or a folder in S3, with adapter_config.json and the weights at its root.
+        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
+            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
+            ACCOUNT.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        tags: Tags for the adapter, as a map.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        skip_checks: Our rules to leave out, separated by commas, or `all`. A refusal names its rule.
+            Use it for a request that you know AWS accepts.
+        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
+        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
+        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
+        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
+
+    Outputs:
+        name: The adapter's name.
+        endpoint_name: The endpoint that serves it.
+    """
+
+def deploy_inference_component(
+    *,
+    endpoint_name: _Text,
+    name: _Text,
+    model_name: _Text = "",
+    role: _Text = "",
+    instance_type: _Text = "ml.m5.xlarge",
+    accelerators: _Integer = 0,
+    memory_mb: _Integer = 1024,
+    copies: _Integer = 1,
+    autoscaling: _Document = {},
+    deployment_config: _Document = {},
+    network_isolation: _Switch = True,
+    resource_encryption_key: _Text = "",
+    request_overrides: _Document = {},
+    vpc_security_group_ids: _Text = "",
+    vpc_subnets: _Text = "",
+    quota_wait: _Integer = 3600,
+    tags: _Document = {},
+    name_prefix: _Text = "",
+    on_cancel: _Text = "auto",
+    dry_run: _Switch = False,
+    skip_checks: _Text = "",
+    staging_path: _Text = "",
+    defaults: _Document = "",
+    run_key: _Text = "",
+    step_key: _Text = "",
+    loop_key: _Text = "",
+    value_1: _Text = "",
+    value_2: _Text = "",
+    value_3: _Text = "",
+    value_4: _Text = "",
+    region: _Text = "",
+    endpoint_url: _Text = "",
+    assume_role: _Text = "",
+) -> PipelineTask:
+    """Serves a model as an inference component, whose copies share an endpoint's GPUs and can scale to
+    zero.
+
+    It creates the endpoint if need be. An update changes only what it names, and an identical model is
+    no update.
+
+    Example:
+        components.deploy_inference_component(
+            endpoint_name="shared",
+            name="digits-base",
+            model_name="digits",
+            instance_type="ml.m5.large",
+            autoscaling={"min": 0, "max": 2},
+        )
+
+    Args:
+        endpoint_name: The endpoint to run on. It is created if it does not exist.
+        name: The component's name, which must be unique in the region.
+        model_name: The model to serve. In an update, blank keeps the live one.
+        instance_type: The endpoint's instance type. Several, with commas between, are pools in order of
+            preference.
+        autoscaling: Scales the copies with their load, also to zero and back: `{"min": 0, "max": 4}`.
+            It aims at 5 calls in flight on each, or at `concurrency_per_copy` or
+            `invocations_per_copy`, per minute. Blank keeps the autoscaling that the component has.
+        role: The ARN of the IAM role that the endpoint acts as. Blank is the model's.
+        accelerators: The GPUs of each copy. 0 takes as many as the model's variables ask for, or else
+            one.
+        copies: How many copies of the model run. With autoscaling, it is only how many start.
+        deployment_config: The API's map of how this update replaces copies, and of the alarms that undo
+            it. Blank replaces them one at a time.
+        staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
+            Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
+            ACCOUNT.
+        memory_mb: The memory that each copy reserves. It may use more, so this only decides where it
+            fits.
+        quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
+        on_cancel: What becomes of the work on SIGTERM or SIGINT. `detach` leaves it running for a retry
+            to adopt. `auto` does so if the pod is evicted and a retry will come, and otherwise stops
+            it. One of auto, stop, detach.
+        run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
+        step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
+        loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
+        tags: Tags for the resource, as a map.
+        name_prefix: The start of a generated name.
+        network_isolation: Cut the endpoint's containers off from the network. Unless it is given, the
+            model decides.
+        resource_encryption_key: The KMS key for the instances' disks.
+        vpc_security_group_ids: Security group ids, separated by commas.
+        vpc_subnets: Subnet ids, separated by commas.
+        defaults: Your team's role, bucket, VPC, keys and tags, in the format of the SageMaker SDK's
+            config.yaml: the text, `file://PATH`, or `sdk` for the SDK's own files. Blank reads
+            KFP_SAGEMAKER_DEFAULTS.
+        region: The AWS region. Blank takes it from the environment.
+        endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
+        assume_role: A role for this step to assume. Its credentials renew themselves.
+        request_overrides: Merged into the requests last, keyed by CreateEndpointConfig, or by
+            CreateInferenceComponent for the Specification, in an update too. Null removes a setting.
+        dry_run: Check the inputs and print the requests, but send nothing.
+        skip_checks: Our rules to leave out, separated by commas, or `all`. A refusal names its rule.
+            Use it for a request that you know AWS accepts.
+        value_1: Replaces ${value_1} in any other input, also inside a map or a list.
+        value_2: Replaces ${value_2} in any other input, also inside a map or a list.
+        value_3: Replaces ${value_3} in any other input, also inside a map or a list.
+        value_4: Replaces ${value_4} in any other input, also inside a map or a list.
+
+    Outputs:
+        name: The component's name.
+        endpoint_name: The endpoint's name.
     """
 
 def download(
@@ -902,7 +1128,7 @@ def evaluate(
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        instance_type: The instance type.
+        instance_type: The instance type, or several with commas between, in order of preference.
         volume_size: Each instance's disk, in GB.
         max_run_time: Seconds after which the job is stopped, which fails it.
         max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
@@ -1156,7 +1382,7 @@ def hyperparameter_tuning(
     Args:
         image: The training image. Or give `framework` or `algorithm_name`.
         role: The ARN of the IAM role that the job acts as.
-        instance_type: The instance type.
+        instance_type: The instance type, or several with commas between, in order of preference.
         metric_definitions: A map from metric name to a regex whose first group is the value; the API's
             list; or a preset.
         metric_name: The objective. A trial scores its last value.
@@ -1278,6 +1504,10 @@ def invoke(
     custom_attributes: _Text = "",
     request_overrides: _Document = {},
     max_wait_time: _Integer = 3600,
+    inference_component: _Text = "",
+    target_model: _Text = "",
+    stream: _Switch = False,
+    expect: _Text = "",
     skip_checks: _Text = "",
     staging_path: _Text = "",
     defaults: _Document = "",
@@ -1310,8 +1540,13 @@ def invoke(
         accept: The media type wanted in reply.
         target_variant: The variant to call. Blank lets the variants' weights choose.
         custom_attributes: Passed to the container in a header.
-        max_wait_time: For an asynchronous endpoint, which may have to wake first: seconds to wait for
-            the reply. The model itself gets that long, up to AWS's limit of an hour.
+        max_wait_time: Seconds to wait for a component to wake, for a model to load, or for an
+            asynchronous reply. An asynchronous model itself gets that long, up to AWS's limit of an
+            hour.
+        inference_component: The component or adapter to call. One that is asleep is woken.
+        target_model: For a `multi_model`: the archive to call, as a path below the model's folder.
+        stream: Show the reply in the log as it comes. A request for text gets `"stream": true`.
+        expect: Text that the reply must contain. Of a language model's, only the generated text counts.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
@@ -1324,7 +1559,7 @@ def invoke(
         region: The AWS region. Blank takes it from the environment.
         endpoint_url: Another address for the SageMaker API, such as a VPC endpoint.
         assume_role: A role for this step to assume. Its credentials renew themselves.
-        request_overrides: Merged into the InvokeEndpoint request last.
+        request_overrides: Merged into the request last.
         skip_checks: Our rules to leave out, separated by commas, or `all`. A refusal names its rule.
             Use it for a request that you know AWS accepts.
         value_1: Replaces ${value_1} in any other input, also inside a map or a list.
@@ -1333,13 +1568,14 @@ def invoke(
         value_4: Replaces ${value_4} in any other input, also inside a map or a list.
 
     Outputs:
-        response: The reply, which must be text.
+        response: The whole reply, which must be text. A language model's stream is joined into one.
     """
 
 def model(
     *,
     role: _Text = "",
     model_name: _Text = "",
+    multi_model: _Switch = False,
     container_host_name: _Text = "",
     model_package: _Text = "",
     secondary_containers: _Document = [],
@@ -1355,6 +1591,9 @@ def model(
     source_dir: _Text = "",
     output_encryption_key: _Text = "",
     instance_type: _Text = "ml.m5.xlarge",
+    accelerators: _Integer = 0,
+    adapters: _Switch = True,
+    max_adapter_rank: _Integer = 64,
     vpc_security_group_ids: _Text = "",
     vpc_subnets: _Text = "",
     tags: _Document = {},
@@ -1391,23 +1630,31 @@ def model(
         role: The ARN of the IAM role that the model acts as.
         model_artifact_url: The S3 URI of model.tar.gz, or of a folder of uncompressed files.
         model_name: The model's name; a model of this name and request is adopted. Blank generates one.
-        framework: One of AWS's framework images for serving, such as `pytorch`.
+        framework: One of AWS's framework images for serving, such as `pytorch`, `vllm` or `lmi`.
         framework_version: The version of `framework`.
         source_dir: The S3 URI of a .tar.gz of the code or, outside a pod, a folder.
-        entry_point: The serving script, as a path within `source_dir`. The step adds the code to a copy
-            of the model.
+        entry_point: The serving script, as a path within `source_dir`. The model itself is never
+            changed.
+        multi_model: `model_artifact_url` is a folder of .tar.gz files. `invoke` names one of them as
+            `target_model`.
         container_host_name: The container's name in logs and metrics.
         model_package: An approved version's ARN, or another model package, in place of an image and an
             artifact.
         secondary_containers: The whole list of containers, in place of all the above.
-        model_compression: None means uncompressed files. Blank takes a URI that ends in a slash for
-            such a folder. One of Gzip, None.
+        model_compression: None means uncompressed files. Blank tells a folder from an archive by its
+            URI, or by a look at S3. One of Gzip, None.
         environment: Environment variables. Anyone who may describe the model sees them.
         py_version: The framework image's Python, such as `py311`, where it has several.
+        adapters: For vLLM and LMI: be ready to load LoRA adapters, which takes some of the GPU's
+            memory.
+        max_adapter_rank: For vLLM and LMI: the highest rank that an adapter may have.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        instance_type: Only chooses between the CPU and GPU image of `framework`.
+        instance_type: Chooses between the CPU and GPU image of `framework`. vLLM is told to use all of
+            this type's GPUs.
+        accelerators: For vLLM and LMI: over how many GPUs the model is split. With 0, LMI takes all
+            that it is given, and vLLM those of `instance_type`, or else one.
         on_cancel: What becomes of the work on SIGTERM or SIGINT. `detach` leaves it running for a retry
             to adopt. `auto` does so if the pod is evicted and a retry will come, and otherwise stops
             it. One of auto, stop, detach.
@@ -1416,7 +1663,9 @@ def model(
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
         tags: Tags for the resource, as a map.
         name_prefix: The start of a generated name.
-        network_isolation: Cut the container off from the network.
+        network_isolation: Cut the container off from the network. If you leave this out, a
+            `multi_model` with a script on scikit-learn or XGBoost is not isolated, since it must
+            download that.
         output_encryption_key: The KMS key for what the step writes to S3. Blank takes the model's own.
         vpc_security_group_ids: Security group ids, separated by commas.
         vpc_subnets: Subnet ids, separated by commas.
@@ -1507,7 +1756,7 @@ def process(
     Args:
         image: The image to run. Or give `framework`.
         role: The ARN of the IAM role that the job acts as.
-        instance_type: The instance type.
+        instance_type: The instance type, or several with commas between, in order of preference.
         container_arguments: The arguments of the script or the entrypoint.
         output_config: A map from NAME to the S3 folder that gets /opt/ml/processing/output/NAME; a list
             of names, which go to the job's own folder in `staging_path`; or the API's list.
@@ -1650,6 +1899,9 @@ def register_model(
     source_dir: _Text = "",
     output_encryption_key: _Text = "",
     instance_type: _Text = "ml.m5.xlarge",
+    accelerators: _Integer = 0,
+    adapters: _Switch = True,
+    max_adapter_rank: _Integer = 64,
     dry_run: _Switch = False,
     skip_checks: _Text = "",
     staging_path: _Text = "",
@@ -1682,24 +1934,30 @@ def register_model(
         metrics: A map from name to value, such as the output of `train`.
         approval_status: Only an approved version can be served. One of PendingManualApproval, Approved,
             Rejected.
-        framework: One of AWS's framework images for serving, such as `pytorch`.
+        framework: One of AWS's framework images for serving, such as `pytorch`, `vllm` or `lmi`.
         framework_version: The version of `framework`.
         source_dir: The S3 URI of a .tar.gz of the code or, outside a pod, a folder.
-        entry_point: The serving script, as a path within `source_dir`. The step adds the code to a copy
-            of the model.
+        entry_point: The serving script, as a path within `source_dir`. The model itself is never
+            changed.
         metadata: A map of your own. A value may hold letters, digits, spaces and `_.:/=+-@`.
         description: What is new in this version. The step adds a mark, by which a retry finds it.
         training_job: The job that made the model. Blank takes it from `model_artifact_url`.
         content_types: The media types that it takes, separated by commas.
         response_types: The media types of its replies, separated by commas.
-        model_compression: None means uncompressed files. Blank takes a URI that ends in a slash for
-            such a folder. One of Gzip, None.
+        model_compression: None means uncompressed files. Blank tells a folder from an archive by its
+            URI, or by a look at S3. One of Gzip, None.
         environment: Environment variables. Anyone who may describe the model sees them.
         py_version: The framework image's Python, such as `py311`, where it has several.
+        adapters: For vLLM and LMI: be ready to load LoRA adapters, which takes some of the GPU's
+            memory.
+        max_adapter_rank: For vLLM and LMI: the highest rank that an adapter may have.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
-        instance_type: Only chooses between the CPU and GPU image of `framework`.
+        instance_type: Chooses between the CPU and GPU image of `framework`. vLLM is told to use all of
+            this type's GPUs.
+        accelerators: For vLLM and LMI: over how many GPUs the model is split. With 0, LMI takes all
+            that it is given, and vLLM those of `instance_type`, or else one.
         run_key: The pipeline run, so that a retry adopts its job: `dsl.PIPELINE_JOB_ID_PLACEHOLDER`.
         step_key: The step within the run: `dsl.PIPELINE_TASK_NAME_PLACEHOLDER`.
         loop_key: The loop iteration within the run: `dsl.PIPELINE_TASK_ID_PLACEHOLDER`.
@@ -1794,9 +2052,11 @@ def release(
     Args:
         endpoint_name: The endpoint, which is created if there is none.
         model_name: A model to release, in place of a version.
-        instance_type: The instance type. Blank keeps the live one.
+        instance_type: The instance type. Several, with commas between, are pools in order of
+            preference. Blank keeps the live one.
         checks: Requests that the new model must answer. Each has a `body`, and may have a
-            `content_type`, an `accept`, and text to `expect` in the reply.
+            `content_type`, an `accept`, and text to `expect` in the reply. For a folder of models, each
+            names a `target_model`.
         model_package: The ARN of the version to release. It need not be approved, and is once the
             release has succeeded.
         role: The ARN of the IAM role that the version's model acts as. The live model's beats a team
@@ -2007,6 +2267,7 @@ def search(
     region: _Text = "",
     endpoint_url: _Text = "",
     assume_role: _Text = "",
+    capacity_wait: _Integer = 600,
 ) -> PipelineTask:
     """Searches hyperparameters with training jobs: Bayesian optimisation, population based training and
     more.
@@ -2028,7 +2289,7 @@ def search(
     Args:
         image: The training image. Or give `framework` or `algorithm_name`.
         role: The ARN of the IAM role that trials act as, unless the study has one.
-        instance_type: The instance type.
+        instance_type: The instance type, or several with commas between, in order of preference.
         study: The study as JSON or YAML, or the text of a Ray Tune program, a Katib manifest or a
             tuning request.
         metric_name: The objective. This input and those that follow replace the study's values.
@@ -2076,6 +2337,8 @@ def search(
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
         checkpoint_config: Where checkpoints are kept: an S3 URI, or a map of `S3Uri` and `LocalPath`.
+        capacity_wait: For spot with several types: seconds to wait for one type before the step tries
+            the next.
         max_seconds: Seconds after which the search ends with its best so far. 0 is unset.
         max_billable_seconds: Instance seconds after which the search ends with its best so far. 0 is
             unset.
@@ -2263,6 +2526,7 @@ def submit(
     endpoint_url: _Text = "",
     assume_role: _Text = "",
     allow_other_files: _Switch = False,
+    capacity_wait: _Integer = 600,
 ) -> PipelineTask:
     """Runs a whole Create request of any of the four job kinds, as it is written.
 
@@ -2290,12 +2554,15 @@ def submit(
 
     Args:
         request: The Create request of a training, tuning, transform or processing job, or its manifest
-            for AWS's Kubernetes controller (ACK). The team's defaults fill in what it leaves out.
+            for AWS's Kubernetes controller (ACK). The team's defaults fill in what it leaves out. Its
+            InstanceType may name several types, with commas between.
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
         allow_other_files: Go on if an output folder also holds files that this job did not write, such
             as an earlier run's.
+        capacity_wait: For spot with several types: seconds to wait for one type before the step tries
+            the next.
         max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         capacity_retries: How often to start again when AWS has no capacity.
         quota_wait: Seconds to wait for a quota that is in use. 0 fails at once.
@@ -2333,6 +2600,7 @@ def train(
     *,
     model_artifact_path: _Text = "",
     role: _Text = "",
+    training_plan: _Text = "",
     hyperparameters: _Document = {},
     container_entrypoint: _Document = [],
     container_arguments: _Document = [],
@@ -2398,6 +2666,7 @@ def train(
     region: _Text = "",
     endpoint_url: _Text = "",
     assume_role: _Text = "",
+    capacity_wait: _Integer = 600,
     reuse: _Switch = False,
 ) -> PipelineTask:
     """Runs a SageMaker training job, shows its log, and outputs the model's location.
@@ -2416,7 +2685,7 @@ def train(
     Args:
         image: The training image. Or give `framework` or `algorithm_name`.
         role: The ARN of the IAM role that the job acts as.
-        instance_type: The instance type.
+        instance_type: The instance type, or several with commas between, in order of preference.
         job_name: The job's name; a job of this name and request is adopted. Blank generates a name.
         hyperparameters: A map from name to value. A script gets text as you typed it.
         metric_definitions: A map from metric name to a regex whose first group is the value; the API's
@@ -2441,6 +2710,8 @@ def train(
         staging_path: The S3 folder for what the step uploads, such as code and copies of artifacts.
             Blank is the step's output path, or else the bucket of `defaults` or sagemaker-REGION-
             ACCOUNT.
+        training_plan: The name or ARN of a training plan that you have bought, whose instances the job
+            is to use.
         keep_alive_period: Seconds to keep the instances in a warm pool for the next job, which are
             billed. 0 is none.
         instance_count: The number of instances.
@@ -2450,6 +2721,8 @@ def train(
         spot_instance: Use spot instances.
         max_wait_time: For spot: seconds of waiting and running together.
         checkpoint_config: Where checkpoints are kept: an S3 URI, or a map of `S3Uri` and `LocalPath`.
+        capacity_wait: For spot with several types: seconds to wait for one type before the step tries
+            the next.
         max_run_time: Seconds after which a job is stopped, which fails it.
         max_instance_hours: Refuses the step if its worst case takes more instance-hours. 0 is no limit.
         max_retry_attempts: How often SageMaker restarts a job after an internal error. 0 is never.
