@@ -4,20 +4,10 @@ import re
 from dataclasses import dataclass
 
 from kfp_sagemaker.aws.instance_choices import is_accelerated
+from kfp_sagemaker.aws.instance_gpus import gpus_of
 
-_G5_AND_G6 = {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}
-# By family, the sizes that have more than one accelerator.
-_SEVERAL_ACCELERATORS = {
-    "g4dn": {"12xlarge": 4},
-    **dict.fromkeys(("g5", "g6", "g6e"), _G5_AND_G6),
-    "g7e": {"12xlarge": 2, "24xlarge": 4, "48xlarge": 8},
-    "p2": {"8xlarge": 8, "16xlarge": 16},
-    "p3": {"8xlarge": 4, "16xlarge": 8},
-    **{family: {"24xlarge": 8} for family in ("p3dn", "p4d", "p4de")},
-    **{family: {"48xlarge": 8} for family in ("p5", "p5e", "p5en", "p6-b200", "p6-b300")},
-    "inf2": {"24xlarge": 6, "48xlarge": 12},
-    "trn1": {"32xlarge": 16},
-}
+# For each family of AWS's own accelerators, the sizes that have more than one.
+_SEVERAL_CHIPS = {"inf2": {"24xlarge": 6, "48xlarge": 12}, "trn1": {"32xlarge": 16}}
 # Rounded up where it is no whole number.
 _GIB_PER_CORE = {
     "c": 2,
@@ -52,9 +42,8 @@ def hardware_of(instance_type: str) -> Hardware:
         return Hardware(None, None, None)
     family, size, times = parts["family"], parts["size"], parts["times"]
     cores = {"large": 2}.get(size) if times is None else 4 * int(times or 1)
-    accelerators: int | None = 0
-    per_core = _GIB_PER_CORE.get(family[0])
-    if is_accelerated(instance_type):
-        sizes = _SEVERAL_ACCELERATORS.get(family)
-        accelerators, per_core = None if sizes is None else sizes.get(size, 1), _GIB_PER_CORE.get(family)
+    accelerators = gpus_of(instance_type)
+    if accelerators == 0 and is_accelerated(instance_type):
+        accelerators = _SEVERAL_CHIPS[family].get(size, 1) if family in _SEVERAL_CHIPS else None
+    per_core = _GIB_PER_CORE.get(family[0] if accelerators == 0 else family)
     return Hardware(accelerators, cores, 1024 * per_core * cores if per_core and cores else None)

@@ -2,35 +2,22 @@
 
 import json
 import logging
-import posixpath
-import tarfile
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
-
-from botocore.exceptions import BotoCoreError
 
 from kfp_sagemaker.aws.client import s3, s3_files
 from kfp_sagemaker.aws.client.session import Aws, AwsError
+from kfp_sagemaker.aws.resources.model_contents import archive_contents, folder_contents
 from kfp_sagemaker.aws.validation.model_archives import check_archive
-from kfp_sagemaker.core.archives import DAMAGED
 from kfp_sagemaker.core.errors import InputError, quoted
 
 log = logging.getLogger(__name__)
 
 _CONFIG = "adapter_config.json"
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapter_model.pt")
-_CONFIG_BYTES = 4 << 20
 _SAVE = (
     "Save the adapter there, as PEFT's save_pretrained(os.environ['SM_MODEL_DIR']) does in a training job."
 )
-
-
-@dataclass(frozen=True)
-class _Files:
-    """The sizes of the files by their paths, and the content of the config at the root."""
-
-    sizes: dict[str, int]
-    config: bytes
 
 
 def located(aws: Aws, url: str) -> str:
@@ -51,45 +38,23 @@ def located(aws: Aws, url: str) -> str:
 
 
 def checked_rank(aws: Aws, url: str) -> int | None:
-    """The rank of a LoRA adapter whose files are in order, or None if the step may not read them."""
-    try:
-        files = _folder(aws, url) if url.endswith("/") else s3.read_stream(aws, url, _archive)
-    except AwsError as error:
-        if not error.denied:
-            raise
-        log.warning("The adapter's files cannot be checked before it is loaded. %s", error)
+    """The rank of a LoRA adapter whose files are in order, or None if the step cannot read them."""
+    contents = folder_contents(aws, url) if url.endswith("/") else archive_contents(aws, url)
+    sizes = contents.sizes if contents else {}
+    if contents and contents.is_whole:
+        if _CONFIG not in sizes:
+            raise InputError(f"adapter_url: {url} has no {_CONFIG} at its root. {_remedy(url, sizes)}")
+        if not any(map(sizes.get, _WEIGHTS)):
+            raise InputError(f"adapter_url: {url} has no {_WEIGHTS[0]} at its root, or an empty one. {_SAVE}")
+    if not contents or (config := contents.read(_CONFIG)) is None:
+        log.warning(
+            "This step cannot read %s in %s, so only loading the adapter will check it.", _CONFIG, url
+        )
         return None
-    sizes = files.sizes if files else {}
-    if not files or _CONFIG not in sizes:
-        raise InputError(f"adapter_url: {url} has no {_CONFIG} at its root. {_remedy(url, sizes)}")
-    if not any(map(sizes.get, _WEIGHTS)):
-        raise InputError(f"adapter_url: {url} has no {_WEIGHTS[0]} at its root, or an empty one. {_SAVE}")
-    return _rank(files.config)
+    return _rank(config)
 
 
-def _folder(aws: Aws, url: str) -> _Files:
-    sizes = {name: item["Size"] for name, item in s3_files.objects_under(aws, url).items()}
-    return _Files(sizes, s3.read_object(aws, url + _CONFIG, _CONFIG_BYTES) if _CONFIG in sizes else b"")
-
-
-def _archive(reply: dict[str, Any]) -> _Files:
-    sizes, config = {}, b""
-    try:
-        with tarfile.open(fileobj=reply["Body"], mode="r|gz") as archive:
-            for member in filter(tarfile.TarInfo.isfile, archive):
-                sizes[name := posixpath.normpath(member.name).lstrip("/")] = member.size
-                if name == _CONFIG and (content := archive.extractfile(member)):
-                    config = content.read(_CONFIG_BYTES)
-    except BotoCoreError:
-        raise  # The download broke off, and starts again.
-    except DAMAGED as error:
-        raise InputError(
-            f"adapter_url: it is no sound .tar.gz ({error}). Pack and upload it again."
-        ) from None
-    return _Files(sizes, config)
-
-
-def _remedy(url: str, sizes: dict[str, int]) -> str:
+def _remedy(url: str, sizes: Mapping[str, int]) -> str:
     if deeper := sorted((name for name in sizes if name.endswith(f"/{_CONFIG}")), key=len):
         folder = deeper[0].removesuffix(_CONFIG)
         if url.endswith("/"):
