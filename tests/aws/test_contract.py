@@ -102,6 +102,10 @@ def test_a_missing_name_has_its_kinds_code_and_message(aws, kind):
         assert error.not_found
 
 
+def test_a_missing_training_plan_is_not_found(aws):
+    assert refusal(aws, "DescribeTrainingPlan", TrainingPlanName="absent").not_found
+
+
 @pytest.mark.parametrize(
     ("make", "code"),
     [

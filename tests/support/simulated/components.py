@@ -118,6 +118,11 @@ class Components:
         self._change(found[NAME], _QUICK_SECONDS, None, COMPONENT)
         return {}
 
+    def _note_tagging(self, arn):
+        for each in self.hosted(COMPONENT).values():
+            if each[COMPONENT.arn_field] == arn:
+                each["LastModifiedTime"] = at(self.clock.now())
+
     def _changeable(self, name):
         found = self._named(COMPONENT, {NAME: name})
         _require_rest(found, "update")

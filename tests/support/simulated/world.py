@@ -163,6 +163,7 @@ class World(Components, Jobs, Hosting, AutoScaling, Registry, Runtime):
 
     def _add_tags(self, ResourceArn, Tags):
         self._tags_of(ResourceArn).update({tag["Key"]: tag["Value"] for tag in Tags})
+        self._note_tagging(ResourceArn)
         return {"Tags": Tags}
 
     def _delete_tags(self, ResourceArn, TagKeys):

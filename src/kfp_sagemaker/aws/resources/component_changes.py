@@ -1,9 +1,13 @@
 """Creates, updates and resizes an inference component. Each succeeds only once the change is in service."""
 
+import contextlib
+import itertools
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kfp_sagemaker.aws.client.calls import Call
+from kfp_sagemaker.aws.client.polling import ticks
 from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.aws.language_images import crash_remedy
 from kfp_sagemaker.aws.resources import endpoint_history as history
@@ -27,6 +31,7 @@ from kfp_sagemaker.core.errors import ServiceError
 
 log = logging.getLogger(__name__)
 
+_MOST_ROUNDS = 50
 _NO_ROOM = "not enough hardware resources"
 _HINTS = {
     _NO_ROOM: "Lower memory_mb, since components share only a small part of an instance's memory. "
@@ -105,6 +110,16 @@ class ComponentChanger(Component):
         self._calls = calls
         self.created_at: object = None
 
+    def in_rounds(self, one_round: Callable[[], Description]) -> Description:
+        """Calls `one_round` until it no longer has to start over."""
+        for _ in itertools.islice(ticks(self.aws.clock), _MOST_ROUNDS):
+            with contextlib.suppress(StartOver):
+                return one_round()
+        raise ServiceError(
+            f"The {self} was changed {_MOST_ROUNDS} times while this step tried to deploy it. "
+            "Run the step again once other runs have ended."
+        )
+
     def create_from(self, request: Description) -> Description:
         self.sent = True
         self._send(None, self._calls.create.operation, request)
@@ -120,18 +135,12 @@ class ComponentChanger(Component):
             raise self._failure(found, f"is {found[STATUS]}", servers)
         return found
 
-    def update_to(
-        self, seen: Description, request: Description, loaded: dict[str, str] | None
-    ) -> Description:
+    def update_to(self, seen: Description, request: Description, loaded: dict[str, str]) -> Description:
         """Sends an update. `loaded` is the tag for the contents of a new model or URL, if it brings one."""
         arn, before = seen[self.kind.arn_field], live_specification(seen)
-        earlier, new = set[str](), set[str]()
-        if loaded:
-            earlier, new = (
-                {key for key in tags_of(self.aws, arn) if key.startswith(LOADED_TAGS)},
-                {loaded["Key"]},
-            )
-            self._calls.tag.send(self.aws, ResourceArn=arn, Tags=[loaded])
+        earlier = tags_of(self.aws, arn)
+        # If tagging counts as a change to it, the step starts over, and then finds the tag there.
+        self.add_tags(seen, loaded)
         # An adapter's update names only its URL.
         wanted = (before if base_of(seen) else {}) | request["Specification"]
         began = self.aws.clock.now()
@@ -142,9 +151,10 @@ class ComponentChanger(Component):
             found, servers = self._await(seen, seen, began)
             self._require_updated(found, before, wanted, servers)
         except StartFailedError:
-            self._untag(arn, new - earlier)
+            self._untag(arn, set(loaded))
             raise
-        self._untag(arn, earlier - new)
+        if loaded:
+            self._untag(arn, {key for key in earlier if key.startswith(LOADED_TAGS)} - set(loaded))
         run = run_of(self._calls.create.request) or ""
         self.add_tags(found, {RUN_TAG: run, UPDATED_TAG: history.now(self.aws)})
         return found

@@ -40,7 +40,7 @@ class Contents:
         return cls(*words[:4]) if words else None
 
     def tag(self, source: str) -> dict[str, str]:
-        return {"Key": tag_key(source), "Value": " ".join(astuple(self))}
+        return {tag_key(source): " ".join(astuple(self))}
 
     def differences(self, other: Self) -> list[str]:
         """The parts that are known to differ."""

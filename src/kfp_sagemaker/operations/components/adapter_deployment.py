@@ -20,8 +20,8 @@ from kfp_sagemaker.aws.resources.names import OUR_TAGS
 from kfp_sagemaker.aws.resources.resource import Description, NameTakenError, tags_of
 from kfp_sagemaker.core.errors import InputError, ServiceError
 from kfp_sagemaker.operations.components import adapter_files
+from kfp_sagemaker.operations.components.model_changes import adapter_faults
 from kfp_sagemaker.operations.components.served_model import ServedModel
-from kfp_sagemaker.operations.components.specification import adapter_faults
 from kfp_sagemaker.step.creation import tag_list
 from kfp_sagemaker.step.defaults_format import value_at
 
@@ -66,12 +66,7 @@ class AdapterDeployer:
         self._url = adapter_files.located(self._aws, self._wanted.url)
         self._listing = list_files(self._aws, [self._url])
         self._contents = self._checked_contents(base)
-        while True:
-            try:
-                live = self._round()
-                break
-            except StartOver:
-                continue
+        live = self._adapter.in_rounds(self._round)
         self._adapter.add_tags(live, dict(self._wanted.tags))
         self._scaler.wake_for([self._adapter.name])
         log.info("The adapter %s is in service on %s.", self._adapter.name, self._base.name)
@@ -164,7 +159,7 @@ class AdapterDeployer:
         request = create.filled(
             EndpointName=base[ENDPOINT.name_field],
             Specification=create.request["Specification"] | {"Container": {"ArtifactUrl": self._url}},
-            Tags=[*tag_list(planned | self._kept_tags), self._contents.tag(self._url)],
+            Tags=tag_list(planned | self._kept_tags | self._contents.tag(self._url)),
         )
         return self._adapter.create_from(request)
 

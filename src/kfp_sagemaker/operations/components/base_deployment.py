@@ -40,8 +40,10 @@ from kfp_sagemaker.operations.components import specification as specifying
 from kfp_sagemaker.operations.components.endpoint_config import HostConfig
 from kfp_sagemaker.operations.components.first_creation import FirstCreation
 from kfp_sagemaker.operations.components.inputs import BaseInputs
+from kfp_sagemaker.operations.components.model_changes import is_an_update
 from kfp_sagemaker.operations.components.served_model import ServedModel
 from kfp_sagemaker.operations.components.sizes import Demand, spare_copies, usual_rollout
+from kfp_sagemaker.step.creation import tag_list
 from kfp_sagemaker.step.defaults import Defaults
 from kfp_sagemaker.step.inputs import Map
 
@@ -92,15 +94,10 @@ class BaseDeployer:
             )
         self._scaler.require_access()
         with self._first.guarding():
-            while True:
-                try:
-                    self._round()
-                    break
-                except StartOver:
-                    continue
+            self._component.in_rounds(self._round)
         log.info("The %s is in service.", self._component)
 
-    def _round(self) -> None:
+    def _round(self) -> Description:
         seen = self._settled()
         is_live = seen and seen[STATUS] == "InService" and not is_stranded(self._aws, seen)
         live = seen if is_live else None
@@ -127,10 +124,16 @@ class BaseDeployer:
             self._retry_if_room_was_taken(error, host, config)
             raise
         self._component.add_tags(live, self._inputs.tags if self._inputs.was_given("tags") else {})
-        # A step for another component may have sized the endpoint at the same time, without this one.
         if is_stranded(self._aws, live):
             raise ServiceError(f"The {self._endpoint} has failed, or was deleted, while this step waited.")
-        self._deploy_endpoint(self._host_config(live, None))
+        # A step for another component may have sized the endpoint at the same time, without this one.
+        deployer = self._deployer(self._host_config(live, None))
+        endpoint, revision = deployer.preview()
+        if not endpoint:
+            raise StartOver
+        if revision.changes:
+            deployer.run()
+        return live
 
     def _settled(self) -> Description | None:
         """The component, once it is at rest. A name that is not this step's to use is refused first."""
@@ -187,25 +190,7 @@ class BaseDeployer:
             if not model:
                 raise InputError(f"model_name: the {self._component} does not run yet, so it needs a model.")
             return model
-        if not model:
-            return None
-        changed = model.differences_from(live, self._tags_of(live))
-        live_name = live[_SPECIFICATION].get("ModelName", "")
-        if live_name == model.name:
-            # AWS patches its own images under their tags, which must not fail a step that names no new model.
-            if changed := [part for part in changed if part != "images"]:
-                raise InputError(
-                    f"model_name: the {' and '.join(changed)} of the model {model.name} have changed since "
-                    f"the {self._component} loaded it, and AWS may take the same name for no change. Create "
-                    "the model under a new name, as `model` does if its model_name is blank."
-                )
-            return None
-        if not changed:
-            log.info("The model %s is identical to %s, which stays.", model.name, live_name)
-            return None
-        live_model = ServedModel.find(self._aws, live_name)
-        specifying.require_adapters_served(model, live_model, adapters_of(self._aws, live))
-        return model
+        return model if model and is_an_update(model, live) else None
 
     def _specification(
         self, live: Description | None, new_model: ServedModel | None, types: list[str]
@@ -295,7 +280,7 @@ class BaseDeployer:
             VariantName=variant_name,
             Specification=specification,
             RuntimeConfig={"CopyCount": max(self._copies(None, self._limits()), 1)},
-            Tags=[*create.request.get("Tags", []), self._model.contents.tag(self._model.name)],
+            Tags=[*create.request.get("Tags", []), *tag_list(self._model.contents.tag(self._model.name))],
         )
         return self._component.create_from(request)
 
@@ -319,7 +304,7 @@ class BaseDeployer:
         if not copy_counts(live)[1] and "RuntimeConfig" not in request:
             log.warning("The %s has no copy, so nothing shows whether it can start.", self._component)
         # A model that stays keeps its record, so that a change to its files is still noticed later.
-        loaded = model.contents.tag(model.name) if model else None
+        loaded = model.contents.tag(model.name) if model else {}
         updated = self._component.update_to(live, request, loaded)
         for each in adapters_of(self._aws, updated):
             adapter = Component(self._aws, each[NAME]).at_rest()

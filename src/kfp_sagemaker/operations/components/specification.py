@@ -1,14 +1,11 @@
 """Works out a base's specification from what the step names, its model, and what is live."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.instance_hardware import hardware_of
 from kfp_sagemaker.aws.language_images import STARTUP_TIMEOUTS
-from kfp_sagemaker.aws.resources.components import NAME
-from kfp_sagemaker.aws.resources.loaded_files import Contents
-from kfp_sagemaker.aws.resources.resource import Description, tags_of
-from kfp_sagemaker.core.errors import InputError
+from kfp_sagemaker.aws.resources.resource import Description
 from kfp_sagemaker.core.problems import Problems
 from kfp_sagemaker.operations.components.inputs import USUAL_MEMORY_MB
 from kfp_sagemaker.operations.components.served_model import ServedModel
@@ -90,43 +87,3 @@ def check_fit(
                     "Leave it out: a copy may use more than it reserves."
                 )
                 problems.refuse(message, "memory_mb", "instance_type", rule=_RULE)
-
-
-def adapter_faults(model: ServedModel, rank: int | None) -> Iterator[str]:
-    """Why the model's variables keep it from serving an adapter of this rank."""
-    if not (server := model.server):
-        return
-    if off := server.adapter_switches_off:
-        yield (
-            f"the model {model.name} does not serve adapters, for which {' and '.join(off)} must be true. "
-            "Give `model` adapters=true."
-        )
-    elif rank and (most := server.max_adapter_rank) and rank > most:
-        yield (
-            f"the model {model.name} serves adapters up to rank {most}, and {rank} is needed. "
-            "Give `model` a higher max_adapter_rank."
-        )
-
-
-def require_adapters_served(
-    model: ServedModel, live: ServedModel | None, adapters: Sequence[Description]
-) -> None:
-    """Refuses a base's new model that could not load the adapters which the base has."""
-    if not adapters or not model.has_only_variables:
-        return
-    live_limit = live.server.max_adapter_rank if live and live.server else None
-    ranks = (_recorded_rank(model.aws, each) or live_limit or 0 for each in adapters)
-    faults = list(adapter_faults(model, max(ranks)))
-    if live and live.server and not model.server:
-        faults.append(f"the model {model.name} runs neither vLLM nor LMI, and may not load adapters.")
-    if faults:
-        names = ", ".join(sorted(each[NAME] for each in adapters))
-        raise InputError(
-            f"model_name: {faults[0]} Or first remove the adapters with delete_inference_component: {names}."
-        )
-
-
-def _recorded_rank(aws: Aws, adapter: Description) -> int:
-    url = value_at(adapter, "Specification.Container.ArtifactUrl")
-    loaded = Contents.recorded(tags_of(aws, adapter["InferenceComponentArn"]), url)
-    return int(loaded.rank) if loaded and loaded.rank.isdecimal() else 0
