@@ -7,13 +7,14 @@ another task's run, with the same base or with a second one on the same endpoint
 import contextlib
 import copy
 from collections import Counter
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from botocore.exceptions import ClientError
 
 from kfp_sagemaker.aws.resources.components import NAME, STATUS, base_of, copy_counts
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, INFERENCE_COMPONENT, MODEL
 from kfp_sagemaker.core.errors import InputError
+from kfp_sagemaker.operations.components.served_model import ServedModel
 from support.components import (
     BASE,
     CRASH,
@@ -30,6 +31,12 @@ from support.fault_schedules import Schedule, copy_account, run_planned
 from support.simulated import Behaviour, Killed, World, at_call
 
 _READS = ("Describe", "List", "Get", "Head", "BatchGet")
+
+# Before Python 3.12 all objects of a class share one lock for a cached property. Real steps are processes,
+# but here they are threads that give way at each call, and one that held the lock would block its rival.
+for _attribute in vars(ServedModel).values():
+    if isinstance(_attribute, cached_property):
+        _attribute.lock = contextlib.nullcontext()
 
 
 class _WatchedComponents(World):
