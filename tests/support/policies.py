@@ -55,6 +55,7 @@ def rights_for(service, operation, request):
         for name in request.get("AlarmNames") or [request["AlarmName"]]:
             yield f"cloudwatch:{operation}", f"arn:aws:cloudwatch:us-east-1:123456789012:alarm:{name}"
     elif service.startswith("sagemaker"):
+        operation = operation.removesuffix("WithResponseStream")  # InvokeEndpoint authorises a stream too.
         for resource in _resources(operation, request):
             yield f"sagemaker:{operation}", resource
             if operation.startswith("Create") and request.get("Tags"):
@@ -74,6 +75,7 @@ def _resources(operation, request):
         kind = field.removesuffix("Name")
         is_own = kind in operation or (kind, operation[6:]) in (
             ("EndpointConfig", "Endpoint"),
+            ("InferenceComponent", "Endpoint"),
             ("ModelPackageGroup", "ModelPackage"),
         )
         if field in ("ResourceArn", "ModelPackageArn") or (
