@@ -13,6 +13,7 @@ class _AdapterConfig(BaseModel):
     r: int
     lora_alpha: float
     target_modules: object
+    rank_pattern: dict[str, int] | None = None
     bias: str = "none"
     modules_to_save: list[str] | None = None
     use_rslora: bool = False
@@ -33,11 +34,13 @@ def read_adapter(folder: Path, max_rank: int) -> tuple[Path, float]:
         raise ValueError(f"Missing required configuration fields, or wrong ones: {sorted(names)}") from None
     except ValueError as error:
         raise ValueError(f"adapter_config.json is not JSON: {error}") from None
+    # vLLM reads no rank_pattern, but a matrix over the limit does not fit its buffers.
+    rank = max([config.r, *(config.rank_pattern or {}).values()])
     faults = {
         f"LoRA rank `r` must be a positive integer, got {config.r}.": config.r <= 0,
         "vLLM only supports modules_to_save being None.": config.modules_to_save,
         "vLLM does not yet support DoRA.": config.use_dora,
-        f"LoRA rank {config.r} is greater than max_lora_rank {max_rank}.": config.r > max_rank,
+        f"LoRA rank {rank} is greater than max_lora_rank {max_rank}.": rank > max_rank,
         "Adapter bias is not supported.": config.bias != "none",
     }
     if found := [message for message, applies in faults.items() if applies]:

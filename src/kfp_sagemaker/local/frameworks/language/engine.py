@@ -99,7 +99,7 @@ class Engine:
         next_logits = self.model.start(adapter.key if adapter else None)
         seed = sampling.seed
         random = self._random if seed is None else np.random.default_rng((seed + number) % 2**64)
-        ends, text = self._ends(sampling), GrowingText(self.model, prompt, sampling)
+        ends, text = self.ends(sampling), GrowingText(self.model, prompt, sampling)
         generated: list[int] = []
         finish_reason = None
         while not finish_reason:
@@ -121,7 +121,8 @@ class Engine:
             new_text = text.take(is_last=bool(finish_reason))
             yield Token(token, new_text, float(logprobs[token]), alternatives, finish_reason, stop_reason)
 
-    def _ends(self, sampling: Sampling) -> set[int]:
+    def ends(self, sampling: Sampling) -> set[int]:
+        """The tokens that end a sequence."""
         configured = self.model.generation_config.get("eos_token_id")
         own = [self.model.end_token, *(configured if isinstance(configured, list) else [configured])]
         return {

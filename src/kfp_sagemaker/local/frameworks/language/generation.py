@@ -139,6 +139,8 @@ def _sampling(engine: Engine, request: AnyRequest, prompt_length: int) -> Sampli
             f"{engine.settings.max_logprobs}",
             "logprobs",
         )
+    if request.allowed_token_ids == []:
+        raise RequestError("allowed_token_ids is not None and empty!", "allowed_token_ids")
     for name in ("logit_bias", "allowed_token_ids", "stop_token_ids"):
         _require_known(engine, list(getattr(request, name) or ()), name)
     given: dict[str, Any] = request.model_dump(
@@ -153,7 +155,13 @@ def _sampling(engine: Engine, request: AnyRequest, prompt_length: int) -> Sampli
         },
         "alternatives": alternatives,
     }
-    return Sampling(**engine.default_sampling | given)
+    sampling = Sampling(**engine.default_sampling | given)
+    allowed = set(sampling.allowed_token_ids)
+    if sampling.min_tokens and allowed and allowed <= engine.ends(sampling):
+        raise RequestError(
+            "allowed_token_ids has only tokens that min_tokens rules out.", "allowed_token_ids"
+        )
+    return sampling
 
 
 def _require_known(engine: Engine, tokens: Sequence[int], field: str) -> None:
