@@ -1,19 +1,16 @@
-"""What an instance type offers to its containers, worked out from the type's name."""
+"""What an instance offers to inference components, and what their copies reserve of it."""
 
 import math
-import re
 from dataclasses import astuple, dataclass
 
-from kfp_sagemaker.aws.instance_choices import is_accelerated
-from kfp_sagemaker.aws.instance_gpus import gpus_of
+from kfp_sagemaker.aws.instance_hardware import hardware_of
 from kfp_sagemaker.local.storage.records import Document
 
-_TYPE = re.compile(r"ml\.(?P<family>[\w-]+)\.(?P<size>medium|large|(?P<times>\d*)xlarge)")
-# The first pattern that matches a family gives its GiB for each core.
-_GIB_PER_CORE = (("c|inf1", 2), ("r|g[67]e|gr6|p3", 8), ("p", 12), ("", 4))
 # AWS does not publish how much memory it keeps for itself. These fit the reports that an instance with a GPU
 # and 16 GiB takes 1 GiB and not 4, and one with 32 GiB takes 4 GiB and not 8.
-_KEPT_GIB, _KEPT_GIB_WITH_ACCELERATORS, _LEAST_POOL_GIB = 2, 26, 2
+_KEPT_MB = 2 * 1024
+_KEPT_MB_WITH_ACCELERATORS = 26 * 1024
+_LEAST_POOL_MB = 2 * 1024
 
 
 @dataclass(frozen=True)
@@ -27,15 +24,13 @@ class Hardware:
     @classmethod
     def of_type(cls, instance_type: str) -> "Hardware":
         """What the service does not know of a type has no limit."""
-        if not (parts := _TYPE.fullmatch(instance_type)):
-            return cls(math.inf, math.inf, math.inf)
-        cores = 2 if parts["size"] in ("medium", "large") else 4 * int(parts["times"] or 1)
-        gib = next(each for pattern, each in _GIB_PER_CORE if re.match(pattern, parts["family"])) * cores
-        gib //= 2 if parts["size"] == "medium" else 1
-        if not is_accelerated(instance_type):
-            return cls(0, 1024 * max(gib - _KEPT_GIB, _LEAST_POOL_GIB), cores)
-        accelerators = gpus_of(instance_type) or math.inf
-        return cls(accelerators, 1024 * max(gib - _KEPT_GIB_WITH_ACCELERATORS, _LEAST_POOL_GIB), cores)
+        hardware = hardware_of(instance_type)
+        kept = _KEPT_MB if hardware.accelerators == 0 else _KEPT_MB_WITH_ACCELERATORS
+        return cls(
+            math.inf if hardware.accelerators is None else hardware.accelerators,
+            max((hardware.memory_mb or math.inf) - kept, _LEAST_POOL_MB),
+            hardware.cores or math.inf,
+        )
 
     @classmethod
     def of_requirements(cls, requirements: Document) -> "Hardware":
