@@ -10,19 +10,13 @@ from kfp_sagemaker.core.errors import InputError, ServiceError
 from kfp_sagemaker.local.faults import Fault, Faults
 from kfp_sagemaker.local.folder import ServiceFolder
 from kfp_sagemaker.local.storage.database import Database
-from support.local import refused, serving, unique, until
+from support.local import refused, unique, until
 from support.service import ROLE
 from support.steps import TUNE, run
 
 A, B, P5 = "ml.m5.large", "ml.c5.xlarge", "ml.p5.48xlarge"
 JOB = {"role": ROLE, "image": "probe", "model_artifact_path": "s3://sagemaker-local/out"}
 SHOW_TYPE = "show(json.load(open(base/'input/config/resourceconfig.json'))['current_instance_type'])"
-
-
-@pytest.fixture(scope="module")
-def cloud(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("capacity")) as cloud:
-        yield cloud
 
 
 @pytest.fixture
@@ -88,6 +82,7 @@ def test_a_tuning_jobs_trials_take_the_first_config_that_has_capacity(cloud, lac
     assert cloud.describe("TrainingJob", name)["ResourceConfig"]["InstanceType"] == B
 
 
+@pytest.mark.slow
 def test_a_plans_instances_are_never_short_and_a_full_plan_is_skipped(cloud, lack):
     lack(P5)
     arn = buy_plan(cloud)

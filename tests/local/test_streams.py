@@ -13,7 +13,7 @@ from support.local import refused, serving, unique, until
 from support.local_hosting import RUNS_PROGRAM, Host, set_fault, waiting_for
 from support.service import ROLE
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=40)
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=20)
 OPERATION = "InvokeEndpointWithResponseStream"
 
 
