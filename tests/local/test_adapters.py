@@ -11,6 +11,7 @@ def host(cloud):
     return Host(cloud)
 
 
+@pytest.mark.slow
 def test_an_adapter_is_loaded_replaced_and_removed_on_every_copy(cloud, host):
     base = host.base(copies=2)
     archived = host.adapter(base, host.artifact("sql"))
@@ -28,6 +29,7 @@ def test_an_adapter_is_loaded_replaced_and_removed_on_every_copy(cloud, host):
     assert len(list(cloud.folder.glob(f"service/work/{base}-*/*/models/*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_refused_adapter_fails_with_the_containers_reason_and_a_refused_update_rolls_back(host):
     base = host.base()
     failed = host.describe(host.adapter(base, host.artifact("bad")))
@@ -36,13 +38,20 @@ def test_a_refused_adapter_fails_with_the_containers_reason_and_a_refused_update
     with refused("ValidationError", "has failed"):
         host.ask(failed["InferenceComponentName"])
     name = host.adapter(base, url := host.artifact("sql"))
-    for wrong, cause in ((host.artifact("bad"), "max_lora_rank"), (f"{url}.gone", "Could not find")):
+    nested = host.cloud.upload({"w": "bad", "last/adapter_config.json": "{}"})
+    causes = {
+        f"{nested}/": "top of the artifact, which has last/adapter_config.json",
+        nested: "End its URI with a slash",
+        f"{url}.gone": "Could not find",
+    }
+    for wrong, cause in causes.items():
         found = host.update(name, {"Container": {"ArtifactUrl": wrong}})
         assert (found[STATUS], found["Specification"]["Container"]["ArtifactUrl"]) == ("InService", url)
         assert cause in found["FailureReason"]
         assert host.ask(name)["held"] == ["sql"]
 
 
+@pytest.mark.slow
 def test_adapters_are_loaded_again_by_every_new_process(cloud, host):
     base = host.base(copies=0)
     name = host.adapter(base, host.artifact("sql"))
@@ -56,6 +65,7 @@ def test_adapters_are_loaded_again_by_every_new_process(cloud, host):
     assert (first["word"], second["word"], second["version"]) == ("sql", "sql", "2")
 
 
+@pytest.mark.slow
 def test_a_new_base_that_refuses_an_adapter_fails_it_only_if_it_stays(cloud, host):
     base = host.base()
     name = host.adapter(base, host.artifact("sql"))

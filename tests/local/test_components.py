@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -195,6 +196,7 @@ def test_copies_that_do_not_fit_fail(cloud, instance_type, needs, copies):
     assert NO_ROOM in found["FailureReason"]
 
 
+@pytest.mark.slow
 def test_an_update_needs_room_beside_the_old_copies_and_a_deletion_frees_it(cloud):
     host = Host(cloud, InstanceType="ml.g5.xlarge")
     name = host.base(specification(ONE_GPU))
@@ -204,6 +206,7 @@ def test_an_update_needs_room_beside_the_old_copies_and_a_deletion_frees_it(clou
     assert host.describe(host.base(specification(ONE_GPU)))[STATUS] == "InService"
 
 
+@pytest.mark.slow
 def test_managed_scaling_adds_instances_from_the_first_pool_with_capacity(cloud):
     host = Host(cloud, **pools("ml.g6.xlarge", "ml.g5.xlarge"), **managed(0, 2))
     set_fault(cloud, "capacity", host.name)
@@ -263,6 +266,24 @@ def test_deleting_the_endpoint_leaves_its_components_behind(cloud, host):
         again.scale(name, 2)
     again.delete(name)
     assert again.listed() == [stuck]
+
+
+@pytest.mark.slow
+def test_a_name_that_is_used_again_while_its_endpoint_drains_keeps_its_new_process(cloud, host, tmp_path):
+    name, other = host.base(), Host(cloud)
+    began, gate = tmp_path / "began", tmp_path / "gate"
+    with ThreadPoolExecutor() as pool:
+        code = f"do Path({str(began)!r}).touch()\n{waiting_for(gate)}"
+        pool.submit(cloud.invoke, host.name, code, InferenceComponentName=name)
+        try:
+            until(began.exists)
+            cloud.sagemaker.delete_endpoint(EndpointName=host.name)
+            host.delete(name)
+            pid = other.ask(other.base(name=name))["pid"]
+        finally:
+            gate.touch()
+    until(lambda: not cloud.sagemaker.list_endpoints(NameContains=host.name)["Endpoints"])
+    assert other.ask(name)["pid"] == pid
 
 
 def test_metrics_go_by_the_component_and_not_by_the_variant(cloud, host):

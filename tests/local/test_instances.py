@@ -11,6 +11,7 @@ from kfp_sagemaker.local.scope import Scope
 from kfp_sagemaker.local.storage.records import Records
 from support.local import HAS_SANDBOX, PROBE, refused, serving, unique
 from support.local_hosting import ONE_GPU, Host, config_of, managed, pools, set_fault, specification
+from support.service import ROLE
 
 TYPES = ("ml.g6e.xlarge", "ml.g5.xlarge", "ml.g4dn.xlarge")
 P5, RESERVATION = "ml.p5.48xlarge", "CapacityReservationConfig"
@@ -27,6 +28,7 @@ def counts(endpoint):
     return [pool["CurrentInstanceCount"] for pool in endpoint["ProductionVariants"][0]["InstancePools"]]
 
 
+@pytest.mark.slow
 def test_an_endpoint_falls_through_its_pools_and_serves_that_pools_model(cloud):
     name, variant = unique("endpoint"), {"ModelName": cloud.model(ANSWER="'large'"), **pools(*TYPES)}
     variant["InstancePools"][1]["ModelNameOverride"] = cloud.model(ANSWER="'small'")
@@ -51,6 +53,14 @@ def test_an_endpoint_fails_when_no_pool_has_capacity(cloud):
     found = deploy(cloud, {"ModelName": cloud.model(), **pools(*TYPES)}, name)
     assert (found["EndpointStatus"], counts(found)) == ("Failed", [0, 0, 0])
     assert "InsufficientInstanceCapacity" in found["FailureReason"]
+
+
+def test_an_endpoints_name_is_taken_in_any_case_but_invoked_only_in_its_own(cloud):
+    name = Host(cloud).name
+    with refused("ValidationException", "already existing endpoint"):
+        Host(cloud, name.upper())
+    with refused("ValidationError", "not found"):
+        cloud.invoke(name.upper())
 
 
 def test_every_pool_needs_the_quota(cloud):
@@ -138,6 +148,7 @@ def with_vllm(tmp_path_factory):
         ({"InstanceType": "ml.m5.large"}, True),
     ],
 )
+@pytest.mark.slow
 def test_an_image_for_cuda_13_needs_a_newer_driver_than_a_gpu_has_by_default(with_vllm, variant, starts):
     model = with_vllm.model({"Image": VLLM}, CODE="print('started')")
     found = deploy(with_vllm, {"ModelName": model, **variant})
@@ -151,14 +162,19 @@ def test_an_image_for_cuda_13_needs_a_newer_driver_than_a_gpu_has_by_default(wit
     assert found.get("FailureReason", "").startswith("CannotStartContainerError") != starts
 
 
+@pytest.mark.slow
 def test_a_component_needs_the_driver_too_and_a_language_models_copies_share_a_process(with_vllm):
     host = Host(with_vllm, InstanceType="ml.g5.xlarge")
     assert "CannotStartContainerError" in host.describe(host.base(specification(image=VLLM)))["FailureReason"]
     host = Host(with_vllm, InstanceType="ml.g5.xlarge", InferenceAmiVersion=CUDA_13_AMI)
     name = host.base(specification(image=VLLM), copies=2)
     assert len({host.ask(name)["pid"] for _ in range(3)}) == 1
+    old_driver = config_of(with_vllm, {"InstanceType": "ml.g6.xlarge"}, ExecutionRoleArn=ROLE)
+    with_vllm.sagemaker.update_endpoint(EndpointName=host.name, EndpointConfigName=old_driver)
+    assert "CannotStartContainerError" in with_vllm.settled(host.name, "Endpoint")["FailureReason"]
 
 
+@pytest.mark.slow
 def test_an_engine_fails_with_fewer_gpus_than_its_variables_ask_for(with_vllm):
     two, size = {"SM_VLLM_TENSOR_PARALLEL_SIZE": "2"}, {"InferenceAmiVersion": CUDA_13_AMI}
     variant = {"ModelName": with_vllm.model({"Image": VLLM}, **two), "InstanceType": "ml.g5.xlarge", **size}

@@ -81,8 +81,8 @@ class Host:
         self.cloud.settled(self.name, "Endpoint")
         return found
 
-    def begin(self, spec=None, copies=1, **fields):
-        name = unique("base")
+    def begin(self, spec=None, copies=1, name=None, **fields):
+        name = name or unique("base")
         self.cloud.sagemaker.create_inference_component(
             InferenceComponentName=name,
             EndpointName=self.name,

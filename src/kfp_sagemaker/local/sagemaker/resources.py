@@ -13,6 +13,7 @@ from kfp_sagemaker.aws.resources.kinds import (
     MODEL_GROUP,
     PROCESSING,
     TRAINING,
+    TUNING,
     ResourceKind,
 )
 from kfp_sagemaker.local.credentials import Caller
@@ -24,6 +25,8 @@ from kfp_sagemaker.local.storage.records import Document, Record, Records
 _MAX_TAGS = 50
 _HOSTING_KINDS = (MODEL, ENDPOINT_CONFIG, ENDPOINT, INFERENCE_COMPONENT)
 KINDS = (*JOB_KINDS, *_HOSTING_KINDS)
+# AWS documents that a name of these is taken in every spelling of upper and lower case.
+_NAMED_IN_ANY_CASE = (ENDPOINT, TUNING)
 
 
 def words(kind: ResourceKind) -> str:
@@ -53,7 +56,10 @@ def require_in_service(endpoint: Record) -> Record:
 def new_record(service: Service, caller: Caller, kind: ResourceKind, request: Document) -> Record:
     """The record that a Create request asks for, not yet saved. It echoes the request."""
     name = request[kind.name_field]
-    if existing := service.records.get(kind.api, name):
+    existing = service.records.get(kind.api, name)
+    if not existing and kind in _NAMED_IN_ANY_CASE:
+        existing = next(iter(service.records.select(kind.api, "name = ? COLLATE NOCASE", name)), None)
+    if existing:
         if kind not in JOB_KINDS:
             raise invalid(f'Cannot create already existing {words(kind)} "{existing.arn}".')
         raise ApiError(

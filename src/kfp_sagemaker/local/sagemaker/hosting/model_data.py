@@ -40,7 +40,14 @@ def download_model(objects: Objects, container: Document, host: Host, has_sandbo
 
 def download_adapter(objects: Objects, uri: str, folder: Path) -> None:
     """An adapter is an archive or, where its URI ends in a slash, a folder."""
-    compression = "None" if uri.endswith("/") else "Gzip"
+    is_folder = uri.endswith("/")
+    if (
+        not is_folder
+        and not objects.find(*transfer.split_uri(uri))
+        and transfer.has_objects(objects, f"{uri}/")
+    ):
+        raise Failure(f"ClientError: {uri} is a folder, and no archive. End its URI with a slash.")
+    compression = "None" if is_folder else "Gzip"
     _download_source(
         objects, {"S3Uri": uri, "S3DataType": "S3Prefix", "CompressionType": compression}, folder
     )

@@ -26,6 +26,12 @@ def _identifier(name: str) -> str:
     return f"adapter-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
+def _nested_config(folder: Path) -> Path | None:
+    """Where a LoRA adapter's config is, if that is only in a subfolder."""
+    configs = sorted(folder.rglob("adapter_config.json"), key=lambda path: len(path.parts))
+    return configs[0].relative_to(folder) if configs and configs[0].parent != folder else None
+
+
 class LoadedAdapters:
     """A container's adapters. `folders` has the files of each one that is registered, by its name."""
 
@@ -67,7 +73,10 @@ class LoadedAdapters:
         if not reply.succeeded:
             answer = f"status {reply.status}: {reply.text}" if reply.status else reply.text
             log.note(f"The adapter {name} was not loaded: {answer}")
-            raise Failure(f"Failed to load the adapter. POST /adapters on its base gives {answer}")
+            reason = f"Failed to load the adapter. POST /adapters on its base gives {answer}"
+            if nested := _nested_config(folder):
+                reason += f" Note: its files must be at the top of the artifact, which has {nested}."
+            raise Failure(reason)
         self.folders[name] = folder
 
     async def tidy(self) -> None:

@@ -49,8 +49,9 @@ def resume(service: Service) -> None:
 
 async def leave_behind(service: Service, endpoint: Record) -> None:
     """Stops the processes of an endpoint that is being deleted. As on AWS, its components stay."""
-    components = components_on(service, endpoint)
-    bases = list(filter(None, (service.running(LiveBase).get(each.arn) for each in components)))
+    # They are taken out at once, since a name may be in use again before its old processes have stopped.
+    running = service.running(LiveBase)
+    bases = [running.pop(each.arn) for each in components_on(service, endpoint) if each.arn in running]
     changes = [change for base in bases for change in base.changes]
     for change in changes:
         change.cancel()
@@ -58,9 +59,7 @@ async def leave_behind(service: Service, endpoint: Record) -> None:
     for component in components_on(service, endpoint):
         if component.status in INFERENCE_COMPONENT.busy:
             _conclude(service, component, _ENDPOINT_GONE)
-    for base in bases:
-        await base.retire([*base.copies, *base.incoming, *base.leaving])
-        service.running(LiveBase).pop(base.record.arn, None)
+    await asyncio.gather(*(base.retire([*base.copies, *base.incoming, *base.leaving]) for base in bases))
 
 
 def _spawn(service: Service, component: Record) -> None:

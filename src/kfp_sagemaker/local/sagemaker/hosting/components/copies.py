@@ -12,7 +12,11 @@ from kfp_sagemaker.local.errors import ApiError, Failure
 from kfp_sagemaker.local.sagemaker.hosting import gpus, instances
 from kfp_sagemaker.local.sagemaker.hosting.components import placement
 from kfp_sagemaker.local.sagemaker.hosting.components.adapters import LoadedAdapters, load_everywhere
-from kfp_sagemaker.local.sagemaker.hosting.components.records import adapter_records, artifact_url
+from kfp_sagemaker.local.sagemaker.hosting.components.records import (
+    adapter_records,
+    artifact_url,
+    specification_on,
+)
 from kfp_sagemaker.local.sagemaker.hosting.fleets import TrafficSplit
 from kfp_sagemaker.local.sagemaker.hosting.models import containers_of
 from kfp_sagemaker.local.sagemaker.hosting.replicas import Replica, startup_seconds
@@ -62,11 +66,10 @@ class Copy(Replica):
 
     def _specification(self) -> tuple[str, Document]:
         """The instance type that the process stands for, and what the deployment says for that type."""
-        by_type = self._deployment["by_type"]
         placed = placement.copies_by_type(self._service, self._endpoint, self._base)
         state = instances.variant_states(self._endpoint)[self._variant]
         instance_type = next(iter(placed), instances.leading_type(state))
-        return instance_type, by_type.get(instance_type) or next(iter(by_type.values()))
+        return instance_type, specification_on(self._deployment, instance_type)
 
     async def _start(self) -> HostedModel:
         instance_type, specification = self._specification()

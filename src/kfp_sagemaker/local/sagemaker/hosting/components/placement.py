@@ -8,10 +8,11 @@ from collections import Counter
 from dataclasses import astuple, dataclass, field
 
 from kfp_sagemaker.aws.instance_choices import variant_types
+from kfp_sagemaker.aws.resources.components import copy_counts
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import Failure, invalid
-from kfp_sagemaker.local.sagemaker.hosting import instances
-from kfp_sagemaker.local.sagemaker.hosting.components.records import components_on
+from kfp_sagemaker.local.sagemaker.hosting import gpus, instances
+from kfp_sagemaker.local.sagemaker.hosting.components.records import components_on, specification_on
 from kfp_sagemaker.local.sagemaker.hosting.fleets import holds_components
 from kfp_sagemaker.local.sagemaker.hosting.hardware import Hardware
 from kfp_sagemaker.local.service import Service
@@ -167,7 +168,14 @@ def refuse_stranding(service: Service, endpoint: Record, deployment: Document) -
 
 
 def carry_over(service: Service, endpoint: Record, deployment: Document) -> None:
-    """Makes room for the endpoint's copies in its new fleet. Raises Failure if they do not fit."""
-    for state in deployment["variants"]:
-        if groups := _groups_on(service, endpoint, state["VariantName"]):
+    """Makes room for the endpoint's copies in its new fleet. Raises Failure if they cannot run there."""
+    states = {state["VariantName"]: state for state in deployment["variants"]}
+    for name, state in states.items():
+        if groups := _groups_on(service, endpoint, name):
             instances.set_instances(state, _fleet_for(service, endpoint, state, groups))
+    for component in components_on(service, endpoint):
+        if copy_counts(component.body)[0]:  # Its processes go on here. On AWS they would start anew.
+            state = states[component.body["VariantName"]]
+            instance_type = instances.leading_type(state)
+            specification = specification_on(component.body["Deployment"], instance_type)
+            gpus.require_driver(state, instance_type, specification["model"])

@@ -70,9 +70,15 @@ def _described(specification: Document) -> Document:
     }
 
 
+def specification_on(deployment: Document, instance_type: str) -> Document:
+    """What a deployment says for one instance type, or else its first specification."""
+    by_type: dict[str, Document] = deployment["by_type"]
+    return by_type.get(instance_type) or next(iter(by_type.values()))
+
+
 def artifact_url(deployment: Document) -> str:
     """Where an adapter's files are."""
-    return str(next(iter(deployment["by_type"].values()))["Container"]["ArtifactUrl"])
+    return str(specification_on(deployment, "")["Container"]["ArtifactUrl"])
 
 
 def endpoint_of(service: Service, component: Record) -> Record | None:
