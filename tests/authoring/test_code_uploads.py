@@ -86,6 +86,7 @@ def test_compile_overwrites_only_its_own_kind_of_file(project):
         dispatch(["compile", "p.py"])
 
 
+@pytest.mark.slow
 def test_defining_uploads_nothing_and_a_local_run_uploads_to_the_local_service(project, local_service):
     folder = project(200_002)
 

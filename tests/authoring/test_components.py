@@ -56,6 +56,7 @@ def test_every_manifest_loads_with_typed_inputs_that_are_optional_and_have_no_de
         assert not any(given.type.startswith("system.") for given in inputs.values())
 
 
+@pytest.mark.slow
 def test_check_finds_a_stale_manifest_and_writes_nothing(tmp_path):
     dispatch(["manifests", "--out", str(tmp_path)])
     assert dispatch(["manifests", "--out", str(tmp_path), "--check"]) == 0

@@ -220,6 +220,7 @@ def test_no_sample_has_an_error(path):
     assert [each for each in lint(task_tree(load_spec(path))) if each.severity > Severity.WARNING] == []
 
 
+@pytest.mark.slow
 def test_the_command_on_the_starter_and_on_a_compiled_file(tmp_path):
     @dsl.pipeline
     def late_clean_up():

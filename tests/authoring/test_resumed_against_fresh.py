@@ -34,6 +34,7 @@ def load(path: str, loaded: dsl.Output[dsl.Artifact]):
     return dsl.ContainerSpec("shell", ["cp"], [path, loaded.path])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 6))])
 def test_ordinary_steps(local_service, tmp_path, seed):
     project, random = Project(local_service, tmp_path), Random(seed)

@@ -169,6 +169,7 @@ def test_an_operation_that_declares_nothing_counts_as_live():
     assert not replace(train, creates=(*train.creates, *load_operation("deploy").creates)).has_lasting_result
 
 
+@pytest.mark.slow
 def test_a_live_step_gets_a_new_key_each_time(project, capfd):
     @dsl.pipeline(name=project.name)
     def pipeline():

@@ -50,6 +50,7 @@ def run(local_service):
     )
 
 
+@pytest.mark.slow
 def test_a_loop_over_a_named_output_sees_an_earlier_steps_output(run):
     @dsl.pipeline
     def pipeline() -> list[str]:

@@ -89,6 +89,7 @@ def test_bad_input_exits_with_2_and_no_traceback():
     assert result.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_a_dry_run_needs_no_credentials_or_region(monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION"):
         monkeypatch.delenv(name)

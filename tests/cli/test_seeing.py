@@ -8,6 +8,8 @@ import yaml
 from kfp_sagemaker.core.terminal_text import as_in_terminal
 from support.service import BUCKET, ROLE, command
 
+pytestmark = pytest.mark.slow  # Each command is a process.
+
 PIPELINE = f"""
 from kfp import dsl
 from kfp_sagemaker import components

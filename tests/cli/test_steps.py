@@ -50,6 +50,7 @@ def test_a_signal_stops_the_job_even_with_the_log_pipe_gone(local_service, numbe
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_killed_steps_job_is_swept_up_by_its_run_key(local_service):
     with start_training(local_service, "orphan", run_key="run #1") as step:
         step.kill()

@@ -88,6 +88,7 @@ def test_a_command_joins_unless_it_asks_for_more(served):
             pass
 
 
+@pytest.mark.slow
 def test_serve_writes_the_file_and_the_next_service_is_on_loopback_again(tmp_path):
     line = [*COMMAND, "local", "serve", "--dir", ".", "--host", OTHER, "--env_file", "pods.env"]
     with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.PIPE) as server:

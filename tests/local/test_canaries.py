@@ -214,6 +214,7 @@ def test_a_good_canary_gets_its_share_and_then_all_whatever_the_old_fleet_does(c
     assert (found["EndpointConfigName"], found.get("FailureReason")) == (config, None)
 
 
+@pytest.mark.slow
 def test_a_slow_failure_is_awaited_after_the_wait_is_over(cloud, endpoint):
     config = new_config(cloud, f"time.sleep(2) or {FAILS}")
     rollout = policy(put_alarm(cloud, metric(endpoint)), kind="ALL_AT_ONCE", wait=1)

@@ -64,6 +64,7 @@ def test_an_internal_error_is_retried_only_by_a_retry_strategy(cloud):
     assert [step["Status"] for step in job["SecondaryStatusTransitions"]].count("Starting") == 2
 
 
+@pytest.mark.slow
 def test_an_interrupted_spot_job_resumes_from_its_checkpoint(cloud):
     cloud.command("fault", "spot_interruption", seconds=0.3, times=0)
     uri = cloud.upload({})

@@ -45,6 +45,7 @@ def test_a_program_is_what_its_command_leads_to(tmp_path, command, others):
     }
 
 
+@pytest.mark.slow
 def test_the_service_answers_for_mapped_programs_and_stand_ins(tmp_path):
     mine, pinned = "123456789012.dkr.ecr.us-east-1.amazonaws.com/team/mine:1", f"sha256:{'a' * 64}"
     (tmp_path / "main.py").write_text("print(1)")

@@ -88,6 +88,7 @@ def test_bayesian_search_closes_in_on_the_optimum(cloud):
     assert sum(value(trial) < 0.02 for trial in trials) >= 7
 
 
+@pytest.mark.slow
 def test_scaling_types_and_the_seed(cloud):
     ranges = {
         "ContinuousParameterRanges": [
@@ -155,6 +156,7 @@ def test_three_trials_run_at_once_and_stop_with_their_job(cloud):
     assert [trial["TrainingJobStatus"] for trial in trials_of(cloud, name)] == ["Stopped"] * 3
 
 
+@pytest.mark.slow
 def test_the_counters_of_an_interrupted_job_add_up(tmp_path):
     with serving(tmp_path) as cloud:
         name = start(

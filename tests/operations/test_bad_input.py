@@ -12,6 +12,8 @@ LEAST = JOBS | {
     "model": {"role": ROLE, "image": "image"},
     "deploy": {"model_name_1": "model"},
     "invoke": {"endpoint_name": "live", "body": "{}"},
+    "deploy_inference_component": {"endpoint_name": "chat", "name": "base", "model_name": "model"},
+    "deploy_adapter": {"name": "task", "base": "base", "adapter_url": "s3://bucket/adapter/"},
     "gate": {"metrics": {"a": 1}, "metric_name": "a", "at_least": 0},
     "submit": {"request": request("train", **TRAIN)},
 }
@@ -194,7 +196,8 @@ ANYTHING = st.recursive(
 )
 
 
-@pytest.mark.parametrize("operation", [*JOBS, "model", "deploy", "submit"])
+@pytest.mark.slow
+@pytest.mark.parametrize("operation", [name for name in LEAST if name != "gate"])
 @settings(max_examples=120)
 @given(data=st.data())
 def test_any_value_of_any_input_is_sent_or_refused_but_never_crashes(operation, data):

@@ -70,6 +70,7 @@ def test_deploy_invoke_and_delete(local_service, sagemaker, name):
         answer(name)
 
 
+@pytest.mark.slow
 def test_the_previous_config_is_kept_and_can_be_deployed_again(sagemaker, name):
     inputs = {"endpoint_name": name, "endpoint_config_name": name, "update_endpoint": True}
     run("deploy", **inputs, model_name_1="one")
@@ -83,6 +84,7 @@ def test_the_previous_config_is_kept_and_can_be_deployed_again(sagemaker, name):
     assert answer(name) == "one text/csv hi"
 
 
+@pytest.mark.slow
 def test_a_failed_creation_and_a_rollback_are_failures_with_the_log(name):
     inputs = {"endpoint_name": name, "update_endpoint": True}
     with pytest.raises(ServiceError, match=r"(?s)is Failed.*the model cannot be loaded"):

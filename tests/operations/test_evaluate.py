@@ -62,6 +62,7 @@ def packed(cloud, files, name="model.tar.gz"):
     return f"{cloud.upload({name: archive(files)})}/{name}"
 
 
+@pytest.mark.slow
 def test_an_archive_and_a_folder_are_scored_on_the_same_channels(cloud, job):
     folders = cloud.upload({"model/weight": "1", "model-2/weight": "7"})
     data = {"model": job["data"], "held-out": {"S3Uri": cloud.upload({"rows": "1"})}, "unset": " "}
@@ -115,6 +116,7 @@ def test_a_baseline_that_cannot_be_compared_fails_the_step(cloud, job, baseline,
         run("evaluate", **job, model_artifact_url=packed(cloud, {"weight": "3"}), baseline_artifact_url=old)
 
 
+@pytest.mark.slow
 def test_a_retry_does_not_compare_scores_of_different_data(cloud, job):
     model = packed(cloud, {"weight": "1"})
     first_attempt = job | KEYS | {"model_artifact_url": model}

@@ -53,6 +53,7 @@ def test_older_files_fail_the_step_and_stay(cloud, folder):
         run("process", **mixed)
 
 
+@pytest.mark.slow
 def test_a_transform_too(cloud, folder):
     inputs = {"model_name": cloud.model(), "output_location": folder}
     run("batch_transform", **inputs, input_location=cloud.upload({"a": "1", "b": "2"}))
@@ -77,6 +78,7 @@ def test_a_retry_adopts_its_job_until_another_writes_over_it(cloud, folder):
     assert cloud.read(f"{folder}/x") == b"mine\n"
 
 
+@pytest.mark.slow
 def test_a_job_that_runs_meanwhile_counts_only_if_it_has_the_same_folder(cloud, folder):
     other = request("process", **writing(folder, "sleep 600"))
     cloud.sagemaker.create_processing_job(**other)

@@ -79,6 +79,7 @@ def recording(calls):
     return aws
 
 
+@pytest.mark.slow
 def test_a_script_is_processed_and_its_metrics_are_read(cloud, code):
     outputs = run(
         "process",

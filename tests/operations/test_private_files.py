@@ -50,6 +50,7 @@ def untracked(folder):
     return {name for name in listed if name and not name.endswith(".gitignore")}
 
 
+@pytest.mark.slow
 @needs_git
 def test_gitignore_is_read_as_git_reads_it(tmp_path):
     names = [f"{folder}{file}" for folder in ("", "a/", "a/b/", "b/a/") for file in ("x.py", "y.env", "z z")]

@@ -114,6 +114,7 @@ def test_with_the_endpoint_gone_the_latest_releases_stay():
     assert configured(world) == ["v2"]
 
 
+@pytest.mark.slow
 def test_killed_at_any_call_its_retry_leaves_the_same():
     prune(calm := released_world(1, 2, 3, 4), 1)
     for number in range(1, calm.calls.total() + 1):

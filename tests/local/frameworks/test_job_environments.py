@@ -47,6 +47,7 @@ def test_every_python_command_is_the_jobs_own_and_sees_the_services_packages(clo
     assert folders == [f"{prefix}/bin"] * 3
 
 
+@pytest.mark.slow
 def test_jobs_that_start_together_install_once_and_none_can_spoil_the_next(cloud):
     script = "import extra, os; print(extra.VALUE); os.system('extra'); open(extra.__file__, 'w')"
     files = needing(f"VALUE = 7 # {unique('x')}\ndef main(): print('command')", script)
@@ -72,6 +73,7 @@ def test_an_isolated_job_fails_on_a_requirement_even_if_the_service_has_it(cloud
     assert "cannot download what requirements.txt names: pyyaml." in cloud.settled(name)["FailureReason"]
 
 
+@pytest.mark.slow
 def test_with_the_rule_skipped_an_isolated_job_takes_the_services_package(cloud, tmp_path):
     (tmp_path / "train.py").write_text("import yaml")
     (tmp_path / "requirements.txt").write_text("pyyaml")
