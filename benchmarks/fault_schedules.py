@@ -15,12 +15,13 @@ from measure import Figure, report
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from support.capacity_schedules import CAPACITY_SCHEDULES
 from support.component_schedules import COMPONENT_SCHEDULES, STEPS, fault_at_each_call
 from support.fault_schedules import SCHEDULES
 from support.release_schedules import RELEASE_SCHEDULES
 
 SEEDS_PER_SCENE = 2500
-SCENES = SCHEDULES | RELEASE_SCHEDULES | COMPONENT_SCHEDULES
+SCENES = SCHEDULES | RELEASE_SCHEDULES | COMPONENT_SCHEDULES | CAPACITY_SCHEDULES
 EACH_CALL = "a fault at each call of a base, an adapter and a deletion"
 
 

@@ -417,3 +417,27 @@ def test_deleting_a_base_takes_its_adapters_and_scaling_and_leaves_the_rest(worl
         run("delete_inference_component", world.connect(), name=BASE["name"])
     assert not world.component("base") and not world.component("task") and world.component("base-2")
     assert list(world.targets) == [f"{TARGET}-2"] and list(world.alarms) == [f"kfp-sagemaker-wake/{TARGET}-2"]
+
+
+def test_a_new_image_raises_the_endpoints_driver_and_an_older_one_does_not_lower_it(world):
+    add_language_model(world, "old", image="mine:1")
+    amis = []
+    for model in ("old", "v1", "old"):
+        deploy_base(world, model)
+        amis.append(chat_config(world)["ProductionVariants"][0].get("InferenceAmiVersion"))
+    assert amis == [None, *["al2023-ami-sagemaker-inference-gpu-4-1"] * 2]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"ProductionVariants": None},
+        {"ProductionVariants": []},
+        {"ProductionVariants": {"0": None}},
+        {"ProductionVariants": {"other": {"VolumeSizeInGB": 1}}},
+        {"ProductionVariants": {"0": {"ManagedInstanceScaling": "on"}}},
+        {"ProductionVariants": {"0": {"ModelName": "v1", "ManagedInstanceScaling": None}}},
+    ],
+)
+def test_overrides_that_leave_no_variant_for_components_are_refused(world, config):
+    refused(world, "request_overrides", request_overrides={"CreateEndpointConfig": config})

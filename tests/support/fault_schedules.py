@@ -15,7 +15,7 @@ from functools import cache, partial
 from unittest import mock
 
 from kfp_sagemaker.aws.client.session import AwsError
-from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, RUNNING
+from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.names import run_of
 from kfp_sagemaker.aws.resources.resource import NameTakenError
 from kfp_sagemaker.core.errors import Cancelled, ServiceError
@@ -145,34 +145,6 @@ def job_schedule(seed, runs):
     return schedule.tally
 
 
-def fallback_schedule(seed):
-    """A spot job whose first type has no capacity, so that the step itself has to try the second."""
-    world = World(lambda _: Behaviour(5))
-    schedule = Schedule(seed, world)
-    world.scarce = {"ml.m5.large"}
-    inputs = JOBS["train"] | KEYS | {"spot_instance": True, "instance_type": "ml.m5.large,ml.c5.xlarge"}
-
-    def statuses():
-        return [job.status(world.clock.now()) for job in world.jobs.values()]
-
-    def create(kind, request, send=world._create):
-        reply = send(kind, request)
-        assert sum(status in RUNNING for status in statuses()) <= 1, "two types at once"
-        return reply
-
-    def one_run(process):
-        on_cancel = {"on_cancel": schedule.chance.choice(["stop", "detach"])}
-        if not (outputs := schedule.step(process, "train", inputs | on_cancel)):
-            schedule.spare(process)
-            outputs = run("train", process.connect(), **inputs)
-        assert statuses().count("Completed") == 1, "a duplicate"
-        assert world.jobs[outputs["job_name"]].instance_type == "ml.c5.xlarge", "a false success"
-
-    world._create = create
-    schedule.play(one_run)
-    return schedule.tally
-
-
 class _WatchedHosting(World):
     """Holds every call to what must always be true of the endpoint, and keeps what it has served."""
 
@@ -289,7 +261,6 @@ def rollback_schedule(seed, runs):
 SCHEDULES = {
     "a job": partial(job_schedule, runs=1),
     "a job and a rival run": partial(job_schedule, runs=2),
-    "a spot job that falls back": fallback_schedule,
     "an endpoint": partial(endpoint_schedule, runs=1),
     "an endpoint and a rival run": partial(endpoint_schedule, runs=2),
     "a rollback": partial(rollback_schedule, runs=1),

@@ -8,22 +8,14 @@ from kfp_sagemaker.aws.instance_gpus import gpus_of
 
 # For each family of AWS's own accelerators, the sizes that have more than one.
 _SEVERAL_CHIPS = {"inf2": {"24xlarge": 6, "48xlarge": 12}, "trn1": {"32xlarge": 16}}
-# Rounded up where it is no whole number.
+# Rounded up, and that of the size with the most where a family's sizes differ.
 _GIB_PER_CORE = {
     "c": 2,
-    "m": 4,
-    "r": 8,
-    "g4dn": 4,
-    "g5": 4,
-    "g6": 4,
-    "g6e": 8,
-    "inf2": 4,
-    "trn1": 4,
-    "p2": 16,
-    "p3": 8,
-    "p3dn": 8,
-    "p4d": 12,
-    "p4de": 12,
+    **dict.fromkeys(("m", "g4dn", "g5", "g6", "inf2", "trn1"), 4),
+    **dict.fromkeys(("r", "g6e", "g7e", "gr6", "p3", "p3dn"), 8),
+    **dict.fromkeys(("p4d", "p4de"), 12),
+    **dict.fromkeys(("p5e", "p5en"), 11),
+    **dict.fromkeys(("p2", "p5"), 16),
 }
 _TYPE = re.compile(r"ml\.(?P<family>[\w-]+)\.(?P<size>(?P<times>\d*)xlarge|\w+)")
 

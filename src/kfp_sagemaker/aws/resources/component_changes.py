@@ -36,7 +36,7 @@ _NO_ROOM = "not enough hardware resources"
 _HINTS = {
     _NO_ROOM: "Lower memory_mb, since components share only a small part of an instance's memory. "
     "Check the quota too: an update runs new copies beside the old ones.",
-    "InsufficientInstanceCapacity": "Give several types in instance_type, with commas between.",
+    "InsufficientInstanceCapacity": "Add types to instance_type, with commas between.",
 }
 
 

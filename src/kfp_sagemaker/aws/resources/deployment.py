@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws, AwsError
+from kfp_sagemaker.aws.instance_choices import pools_in_use
 from kfp_sagemaker.aws.resources import endpoint_configs as configs
 from kfp_sagemaker.aws.resources import endpoint_history as history
 from kfp_sagemaker.aws.resources.autoscaling import Autoscaler
@@ -453,6 +454,9 @@ class Deployer:
                 f"for {config_name}. Run the step again to replace that."
             )
         log.info("The %s is in service.", endpoint)
+        for state in found.get("ProductionVariants", []):
+            if pools := [f"{count} x {name}" for name, count in pools_in_use(state).items()]:
+                log.info("The variant %s got %s.", state["VariantName"], ", ".join(pools))
 
     def _mark(self, record: ConfigRecord, marks: Mapping[Mark, str]) -> None:
         if self._wanted.tag_config:

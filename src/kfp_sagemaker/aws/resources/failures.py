@@ -25,7 +25,7 @@ _ISOLATION_HINT = (
 _SILENT = "never printed the objective."
 _HINTS = {
     "CapacityError": "AWS had no such instance free. "
-    "Give several types in instance_type, with commas between, or set capacity_retries.",
+    "Add types to instance_type, with commas between, or set capacity_retries.",
     "No space left on device": "The disk filled up. Raise volume_size.",
     "CUDA out of memory": "Lower the batch size, or choose an instance_type with more GPU memory.",
     "instance type with more memory": "The program ran out of memory. Choose a larger instance_type.",

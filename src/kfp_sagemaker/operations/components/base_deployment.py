@@ -140,6 +140,11 @@ class BaseDeployer:
         self._require_ours(found := self._component.find())
         if (endpoint := self._endpoint.find()) and (config := self._config_of(endpoint)):
             require_kind(self._endpoint.name, config, for_components=True)
+            if len(config["ProductionVariants"]) > 1:
+                raise InputError(
+                    f"endpoint_name: the {self._endpoint} has several variants, and this step sizes only "
+                    "one. Choose another name."
+                )
         if not found or found[STATUS] not in self._component.kind.busy:
             return found
         if found[STATUS] == "Creating" and not is_stranded(self._aws, found) and self._has_our_model(found):

@@ -11,9 +11,6 @@ from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.client.unknown_fields import UNKNOWN_FIELDS
 from kfp_sagemaker.aws.instance_choices import (
     MIXED_FLEET_ROUTING,
-    is_accelerated,
-    read_types,
-    variant_fields,
     variant_types,
 )
 from kfp_sagemaker.aws.resources import endpoint_configs
@@ -37,7 +34,13 @@ from kfp_sagemaker.operations.components.served_model import ServedModel
 from kfp_sagemaker.operations.components.sizes import Demand, instances_for, spare_copies
 from kfp_sagemaker.operations.components.specification import check_fit
 from kfp_sagemaker.operations.serving.carry_over import CONFIG_LIVE_FIELDS
-from kfp_sagemaker.operations.serving.new_config import with_variants_by_position
+from kfp_sagemaker.operations.serving.endpoint_inputs import Setting
+from kfp_sagemaker.operations.serving.image_needs import fit_variant
+from kfp_sagemaker.operations.serving.new_config import (
+    overridden_fields,
+    put_types,
+    with_variants_by_position,
+)
 from kfp_sagemaker.step.creation import put_vpc, tag_list
 from kfp_sagemaker.step.defaults import Defaults
 from kfp_sagemaker.step.draft import RequestDraft
@@ -75,29 +78,19 @@ def draft_new_config(
     scaling = {"Status": "ENABLED", "MinInstanceCount": 0, "MaxInstanceCount": most_instances}
     draft.put(f"{_VARIANT}.{_SCALING}", scaling, "autoscaling", "copies")
     draft.put(f"{_VARIANT}.RoutingConfig", MIXED_FLEET_ROUTING)
-    _put_ami(draft, model)
     draft.complete(_by_position(draft, overrides))
 
 
 def _put_types(draft: RequestDraft, inputs: BaseInputs) -> None:
-    with draft.planner.reading("instance_type"):
-        for field, value in variant_fields(read_types(inputs.instance_type)).items():
-            draft.put(f"{_VARIANT}.{field}", value, "instance_type")
-
-
-def _put_ami(draft: RequestDraft, model: ServedModel | None) -> None:
-    """Sets the AMI that the model's image needs, unless the variant has that one or a later one."""
-
-    def version(ami: str) -> list[int]:
-        return [int(number) for number in re.findall(r"\d+", ami.rpartition("-gpu-")[2])]
-
-    variant = draft.request["ProductionVariants"][0]
-    has_gpus = all(map(is_accelerated, variant_types(variant)))
-    if model and has_gpus and version(model.ami) > version(variant.get(_AMI, "")):
-        draft.put(f"{_VARIANT}.{_AMI}", model.ami, "model_name")
+    put_types(draft, _VARIANT, Setting(inputs.instance_type, "instance_type", is_given=True))
 
 
 def _by_position(draft: RequestDraft, overrides: Map) -> Map:
+    variants = overrides.get("ProductionVariants")
+    for each in variants.values() if isinstance(variants, dict) else ():
+        if each is None or (isinstance(each, dict) and each.get("ModelName")):
+            message = "an endpoint for components needs its variant, and without a model. Leave that out."
+            draft.planner.refuse(message, "request_overrides")
     overrides, unmatched = with_variants_by_position(overrides, draft.request)
     for key in unmatched:
         draft.planner.refuse(f"there is no variant {key!r}. Write its position, 0.", "request_overrides")
@@ -129,6 +122,7 @@ class HostConfig:
     def for_new_endpoint(self, aws: Aws) -> Call:
         draft = RequestDraft(Planner(aws, defaults=self.defaults), _CREATE)
         draft_new_config(draft, self.inputs, self.overrides, self.new_model, 1)
+        self._fit_ami(aws, draft)
         types = variant_types(draft.request["ProductionVariants"][0])
         self._put_range(draft, instances_for([self.demand(types)], types))
         self._check_network(draft)
@@ -143,6 +137,7 @@ class HostConfig:
         bases = [each for each in hosted if not base_of(each) and each[STATUS] != "Failed"]
         others = [each for each in bases if each[NAME].lower() != self.inputs.name.lower()]
         self._put_named(draft)
+        self._fit_ami(aws, draft)
         variant = draft.request["ProductionVariants"][0]
         running = running_counts(live.endpoint).get(variant["VariantName"], 0)
         self._make_room(aws, draft, others, running, keeps_spare=live.record.is_ours)
@@ -160,10 +155,8 @@ class HostConfig:
         return Revision(Call(_CREATE, self._named_and_tagged(draft), live_fields=CONFIG_LIVE_FIELDS))
 
     def _put_named(self, draft: RequestDraft) -> None:
-        inputs, variant = self.inputs, draft.request["ProductionVariants"][0]
-        if inputs.was_given("instance_type") and read_types(inputs.instance_type) != variant_types(variant):
-            for field in ("InstanceType", "InstancePools", "VariantInstanceProvisionTimeoutInSeconds"):
-                variant.pop(field, None)
+        inputs = self.inputs
+        if inputs.was_given("instance_type"):
             _put_types(draft, inputs)
         if inputs.was_given("role"):
             draft.put("ExecutionRoleArn", inputs.role, "role")
@@ -176,10 +169,22 @@ class HostConfig:
                 draft.put("VpcConfig", live_vpc)
         if inputs.was_given("network_isolation"):
             draft.put(_ISOLATION, inputs.network_isolation, "network_isolation")
-        _put_ami(draft, self.new_model)
         draft.merge(_by_position(draft, self.overrides), "request_overrides")
         # The live settings leave out what is false or empty.
         draft.request = {key: value for key, value in draft.request.items() if value and key != "Tags"}
+
+    def _fit_ami(self, aws: Aws, draft: RequestDraft) -> None:
+        """Gives the variant the AMI that the new model needs. The time-outs belong to the component."""
+        variant, model = draft.request["ProductionVariants"][0], self.new_model
+        named = overridden_fields(self.overrides, draft.request).get(variant["VariantName"], set())
+        as_if_served = variant | ({"ModelName": model.name} if model else {})
+        fit_variant(aws, as_if_served, named, {model.name: model.description} if model else {})
+        variant.pop(_AMI, None)
+        draft.put(
+            f"{_VARIANT}.{_AMI}",
+            as_if_served.get(_AMI),
+            "request_overrides" if _AMI in named else "model_name",
+        )
 
     def _make_room(
         self, aws: Aws, draft: RequestDraft, others: list[Description], running: int, keeps_spare: bool

@@ -9,9 +9,10 @@ from typing import Self
 from kfp_sagemaker.aws.client import s3
 from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.aws.image_digests import UnknownDigestError, image_digest, images_in
-from kfp_sagemaker.aws.language_images import Engine, LanguageServer, inference_ami
-from kfp_sagemaker.aws.resources.kinds import MODEL, MODEL_VERSION
+from kfp_sagemaker.aws.language_images import Engine, LanguageServer
+from kfp_sagemaker.aws.resources.kinds import MODEL
 from kfp_sagemaker.aws.resources.loaded_files import Contents, Listing, list_files
+from kfp_sagemaker.aws.resources.model_containers import resolved_containers
 from kfp_sagemaker.aws.resources.model_files import files_of
 from kfp_sagemaker.aws.resources.names import digest
 from kfp_sagemaker.aws.resources.resource import Description, find
@@ -47,26 +48,11 @@ class ServedModel:
 
     @functools.cached_property
     def containers(self) -> list[Description]:
-        """Its containers. Those of a version in the registry stand in for one that names the version."""
-        containers = []
-        for own in filter(
-            None, [self.settings.get("PrimaryContainer"), *self.settings.get("Containers", [])]
-        ):
-            package = own.get("ModelPackageName")
-            version = (find(self.aws, MODEL_VERSION, package) if package else None) or {}
-            for each in version.get("InferenceSpecification", {}).get("Containers") or [own]:
-                containers.append(
-                    each | {"Environment": each.get("Environment", {}) | own.get("Environment", {})}
-                )
-        return containers
+        return resolved_containers(self.aws, self.description)
 
     @property
     def server(self) -> LanguageServer | None:
         return LanguageServer.of_model({"Containers": self.containers})
-
-    @property
-    def ami(self) -> str:
-        return next(filter(None, map(inference_ami, images_in(self.containers))), "")
 
     @property
     def uris(self) -> list[str]:
