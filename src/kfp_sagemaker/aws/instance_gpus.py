@@ -7,12 +7,13 @@ _SEVERAL_ON_G5 = {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}
 _SEVERAL = {
     **dict.fromkeys(("g5", "g6", "g6e"), _SEVERAL_ON_G5),
     "g4dn": {"12xlarge": 4},
-    "g7e": {"12xlarge": 2, "24xlarge": 4, "48xlarge": 8},
+    **{family: {"12xlarge": 2, "24xlarge": 4, "48xlarge": 8} for family in ("g7", "g7e")},
     "gr6": {},
     "p2": {"8xlarge": 8, "16xlarge": 16},
     "p3": {"8xlarge": 4, "16xlarge": 8},
     **{family: {"24xlarge": 8} for family in ("p3dn", "p4d", "p4de")},
     **{family: {"48xlarge": 8} for family in ("p5", "p5e", "p5en", "p6-b200", "p6-b300")},
+    "p6e-gb200": {"36xlarge": 4},
 }
 
 

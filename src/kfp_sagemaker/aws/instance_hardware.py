@@ -7,15 +7,22 @@ from kfp_sagemaker.aws.instance_choices import is_accelerated
 from kfp_sagemaker.aws.instance_gpus import gpus_of
 
 # For each family of AWS's own accelerators, the sizes that have more than one.
-_SEVERAL_CHIPS = {"inf2": {"24xlarge": 6, "48xlarge": 12}, "trn1": {"32xlarge": 16}}
+_SEVERAL_CHIPS = {
+    "inf1": {"6xlarge": 4, "24xlarge": 16},
+    "inf2": {"24xlarge": 6, "48xlarge": 12},
+    **{family: {"32xlarge": 16} for family in ("trn1", "trn1n")},
+    "trn2": {"48xlarge": 16},
+}
 # Rounded up, and that of the size with the most where a family's sizes differ.
 _GIB_PER_CORE = {
-    "c": 2,
-    **dict.fromkeys(("m", "g4dn", "g5", "g6", "inf2", "trn1"), 4),
-    **dict.fromkeys(("r", "g6e", "g7e", "gr6", "p3", "p3dn"), 8),
+    **dict.fromkeys(("c", "inf1"), 2),
+    **dict.fromkeys(("m", "g4dn", "g5", "g6", "g7", "inf2", "trn1", "trn1n"), 4),
+    **dict.fromkeys(("r", "g6e", "gr6", "p3", "p3dn"), 8),
     **dict.fromkeys(("p4d", "p4de"), 12),
-    **dict.fromkeys(("p5e", "p5en"), 11),
+    **dict.fromkeys(("g7e", "p5e", "p5en", "p6-b200", "trn2"), 11),
     **dict.fromkeys(("p2", "p5"), 16),
+    "p6e-gb200": 7,
+    "p6-b300": 22,
 }
 _TYPE = re.compile(r"ml\.(?P<family>[\w-]+)\.(?P<size>(?P<times>\d*)xlarge|\w+)")
 
