@@ -177,7 +177,7 @@ class Components:
             streams[f"AllTraffic/i-0/{len(streams)}"] = {"created": now, "events": events}
 
     def _describe_log_streams(self, logGroupName, **request):
-        if not logGroupName.startswith(COMPONENT.log_group):
+        if not logGroupName.startswith((COMPONENT.log_group, *self.container_logs)):
             return super()._describe_log_streams(logGroupName, **request)
         if logGroupName not in self.container_logs:
             raise error("ResourceNotFoundException", "The specified log group does not exist.")
@@ -191,14 +191,16 @@ class Components:
     def _get_log_events(self, logGroupName, **request):
         if logGroupName not in self.container_logs:
             return super()._get_log_events(logGroupName, **request)
-        assert request["startFromHead"], "a component's log is only read forwards"
         written = self.container_logs[logGroupName][request["logStreamName"]]["events"]
         written = [(int(1000 * time), line) for time, line in written if time <= self.clock.now()]
         new = written[int(request.get("nextToken", 0)) :]
         events = [
             {"timestamp": time, "message": line} for time, line in new if time >= request.get("startTime", 0)
         ]
-        return {"events": events, "nextForwardToken": str(len(written))}
+        return {
+            "events": events,
+            **dict.fromkeys(("nextForwardToken", "nextBackwardToken"), str(len(written))),
+        }
 
 
 def _require_rest(component, verb):

@@ -9,8 +9,10 @@ from typing import Any
 
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws, AwsError
+from kfp_sagemaker.aws.language_images import crash_remedy
 from kfp_sagemaker.aws.resources import endpoint_configs as configs
 from kfp_sagemaker.aws.resources import logs
+from kfp_sagemaker.aws.resources.crashes import CrashWatch
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ResourceKind, link_line
 from kfp_sagemaker.aws.resources.resource import VISIBLE_WITHIN_SECONDS, Description, Resource, find
 from kfp_sagemaker.core.errors import ServiceError
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # Refusals for a change that Describe does not show yet.
 _HAS_MOVED_ON = re.compile("in-progress endpoint|already existing endpoint|currently in use")
+_HEALTH_TIMEOUT = "ContainerStartupHealthCheckTimeoutInSeconds"
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,31 @@ class Endpoint(Resource):
 
     def __init__(self, aws: Aws, name: str, shows_log: bool = True) -> None:
         super().__init__(aws, ENDPOINT, {ENDPOINT.name_field: name})
-        self._shows_log = shows_log
+        self._shows_log, self._log_group = shows_log, f"/aws/sagemaker/Endpoints/{name}"
 
     def patience_with(self, refusal: AwsError, request: dict[str, Any]) -> float:
         """AWS may refuse a call only because a recent change has not spread yet."""
         is_unseen = configs.is_said_missing(refusal, request.get("EndpointConfigName", ""))
         return VISIBLE_WITHIN_SECONDS if is_unseen or _HAS_MOVED_ON.search(refusal.detail) else 0
+
+    def await_creation(self, config: Description) -> Description | None:
+        """Waits until it is at rest. Under a health time-out of its own, a server must not keep crashing."""
+        if not any(_HEALTH_TIMEOUT in variant for variant in config["ProductionVariants"]):
+            return self.watch(since={})
+        servers: CrashWatch | None = None
+
+        def check_servers(found: Description) -> None:
+            nonlocal servers
+            servers = servers or CrashWatch(self.aws, self._log_group, found["CreationTime"].timestamp())
+            if found[ENDPOINT.status_field] == "Creating" and servers.keeps_crashing():
+                cause = (
+                    "its server keeps crashing. At its health time-out SageMaker will fail it, and the next "
+                    "deploy then replaces it. delete_endpoint removes it."
+                )
+                message = self.failure(found | {"FailureReason": cause}, "does not start")
+                raise ServiceError(f"{message}\nHint: {hint}" if (hint := crash_remedy(message)) else message)
+
+        return self.watch(since={}, meanwhile=check_servers)
 
     def begin_deletion(self, seen: Description, call: Call) -> bool:
         """Asks for the deletion. Returns False if something else changed the endpoint first."""
@@ -76,8 +98,7 @@ class Endpoint(Resource):
         """
         since = (began or found["CreationTime"]).timestamp()
         parts = [f"The {self} {outcome}: {found.get('FailureReason', 'SageMaker gives no reason.')}"]
-        group = f"/aws/sagemaker/Endpoints/{self.name}"
-        if self._shows_log and (lines := logs.last_lines(self.aws, group, since=since)):
+        if self._shows_log and (lines := logs.last_lines(self.aws, self._log_group, since=since)):
             parts += ["Last log lines:", *(f"  {line}" for line in lines)]
         return "\n".join([*parts, link_line(self.console_link)])
 

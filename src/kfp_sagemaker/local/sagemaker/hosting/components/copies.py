@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from kfp_sagemaker.aws.language_images import LanguageServer
 from kfp_sagemaker.aws.resources.components import copy_counts, log_group
+from kfp_sagemaker.aws.resources.crashes import CONTAINER_EXITED
 from kfp_sagemaker.core import clock
 from kfp_sagemaker.local.errors import ApiError, Failure
 from kfp_sagemaker.local.sagemaker.hosting import gpus, instances
@@ -54,7 +55,7 @@ class Copy(Replica):
             except Crash:
                 if (left := deadline - clock.now()) <= 0:
                     raise
-            self.log.note(f"The container exited. As on AWS it is started again, for {left:.0f} s more.")
+            self.log.note(f"{CONTAINER_EXITED} As on AWS it is started again, for {left:.0f} s more.")
             await asyncio.sleep(min(pause, left))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
