@@ -70,8 +70,12 @@ def test_two_tasks_share_one_base_which_sleeps_is_updated_and_is_deleted(cloud):
 
 
 def test_a_server_that_keeps_crashing_fails_the_step_and_a_mended_one_takes_its_name(cloud):
-    crashing = model(CODE="print('ValueError: no weights'); sys.exit('exited: app')")
-    with pytest.raises(ServiceError, match=r"(?s)keeps crashing.*no weights.*Deleted the endpoint"):
+    crashing = model(CODE="raise ValueError('no weights')")
+    with pytest.raises(
+        ServiceError, match=r"(?s)keeps crashing.*no weights.*Log: [^\n]* base\nDeleted the endpoint"
+    ):
         run("deploy_inference_component", **BASE, model_name=crashing)
-    run("deploy_inference_component", **BASE, model_name=model(VERSION="1"))
+    harmless = "import traceback\nfor _ in range(5):\n try: 1 / 0\n except Exception: traceback.print_exc()"
+    slow = model(VERSION="1", FIRST=f"{harmless}\ntime.sleep(2)")
+    run("deploy_inference_component", **BASE, model_name=slow)
     assert ask("base")["version"] == "1"

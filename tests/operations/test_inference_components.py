@@ -189,11 +189,38 @@ def test_accelerators_follow_the_model(world, image, variables):
         ("ml.g6e.12xlarge", Hardware(4, 48, 384 * 1024)),
         ("ml.g5.16xlarge", Hardware(1, 64, 256 * 1024)),
         ("ml.m5.large", Hardware(0, 2, 8 * 1024)),
+        ("ml.g7.12xlarge", Hardware(2, 48, 192 * 1024)),
+        ("ml.inf1.6xlarge", Hardware(4, 24, 48 * 1024)),
         ("ml.g9.xlarge", Hardware(None, 4, None)),
     ],
 )
 def test_the_hardware_of_a_type(instance_type, expected):
     assert hardware_of(instance_type) == expected
+
+
+@pytest.mark.parametrize(
+    ("instance_type", "gpus", "gib"),
+    [("ml.g7e.12xlarge", 2, 512), ("ml.p6-b300.48xlarge", 8, 4096), ("ml.p6e-gb200.36xlarge", 4, 960)],
+)
+def test_the_memory_of_a_type_is_rounded_up(instance_type, gpus, gib):
+    hardware = hardware_of(instance_type)
+    assert hardware.accelerators == gpus and gib <= hardware.memory_mb / 1024 < 1.1 * gib
+
+
+def test_a_type_of_unknown_size_is_not_refused(world):
+    add_language_model(world, "own", image="own:1")
+    world.fault = on_first("CreateInferenceComponent", "kill_after")  # Only AWS knows whether it fits.
+    with pytest.raises(Killed):
+        deploy_base(world, "own", instance_type="ml.dl1.24xlarge", accelerators=8, memory_mb=100_000)
+    assert specification(world)["ComputeResourceRequirements"]["NumberOfAcceleratorDevicesRequired"] == 8
+
+
+def test_the_log_names_the_endpoint_only_when_it_changes(world, caplog):
+    with caplog.at_level(logging.INFO):
+        deploy_base(world)
+        deploy_base(world, "v2")
+    assert caplog.text.count("The endpoint chat is in service") == 1
+    assert "Adopted the endpoint" not in caplog.text
 
 
 def test_the_two_kinds_of_endpoint_refuse_each_other(world):
@@ -320,6 +347,16 @@ def test_a_rollback_fails_the_step_and_its_stale_reason_fails_no_other(world):
     assert world.component("base")["FailureReason"] and copy_counts(world.component("base")) == (2, 2)
 
 
+@pytest.mark.parametrize("copies", [0, 3])
+def test_copies_that_the_live_autoscaling_rules_out_are_refused(world, copies):
+    deployed(world, autoscaling={"min": 1, "max": 2})
+    with pytest.raises(InputError, match="between 1 and 2 copies"):
+        deploy_base(world, "v2", copies=copies)
+    assert specification(world)["ModelName"] == "v1"
+    deploy_base(world, autoscaling={"min": 3, "max": 3})
+    assert copy_counts(world.component("base")) == (3, 3)
+
+
 def test_an_update_at_zero_copies_starts_one_to_try_the_model(world):
     deployed(world, autoscaling=TO_ZERO)
     scale_to(world, 0)
@@ -347,6 +384,16 @@ def test_a_retry_after_a_kill_sees_the_crash_and_takes_the_endpoint_back(world):
         deploy_base(world, "crash", run_key="tonight")
     with pytest.raises(ServiceError, match=r"(?s)keeps crashing.*Deleted the endpoint"):
         deploy_base(world, "crash", run_key="tonight")
+
+
+def test_deleting_an_endpoint_ends_the_running_bases_before_it_waits_for_a_crashing_one(world, caplog):
+    deployed(world)
+    with pytest.raises(ServiceError, match="keeps crashing"):
+        deploy_base(world, "crash", name="other")
+    with caplog.at_level(logging.INFO):
+        run("delete_endpoint", world.connect(), endpoint_name="chat")
+    deleted = [line for line in caplog.messages if line.startswith("Deleted the inference component")]
+    assert deleted == [f"Deleted the inference component {name}." for name in ("base", "other")]
 
 
 def test_a_failed_base_on_a_shared_endpoint_leaves_that_and_says_what_is_billed(world):

@@ -244,4 +244,6 @@ class ComponentChanger(Component):
         hints = [crash_remedy("\n".join(parts)), *(hint for sign, hint in _HINTS.items() if sign in reason)]
         parts += [f"Hint: {hint}" for hint in hints if hint]
         link = ENDPOINT.console_link(self.aws.region, found[ENDPOINT.name_field])
+        if not link.startswith("https:"):  # It is the command for a log, and the endpoint's is empty.
+            link = self.kind.console_link(self.aws.region, base_of(found) or self.name)
         return StartFailedError("\n".join([*parts, link_line(link)]), _NO_ROOM in reason)

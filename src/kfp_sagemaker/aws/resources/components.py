@@ -153,7 +153,8 @@ def remove_components(aws: Aws, endpoint_name: str) -> list[str]:
     """Removes all of an endpoint's components, even if it is gone already. Returns their names."""
     removed: list[str] = []
     while found := components_of(aws, endpoint_name):
-        for each in sorted(found, key=lambda each: bool(base_of(each))):  # A base takes its adapters along.
+        # A base takes its adapters along. One that is starting has to be waited for, so it comes last.
+        for each in sorted(found, key=lambda each: (bool(base_of(each)), each[STATUS] != "InService")):
             remove_component(aws, each[NAME])
             removed.append(each[NAME])
     return removed

@@ -299,9 +299,12 @@ class Deployer:
             raise InputError(*(f"autoscaling: {fault}" for fault in faults))
 
     def _adopt(self, seen: Description, record: ConfigRecord) -> tuple[Description, str]:
-        log.info("Adopted the %s, which has these settings already.", self._endpoint)
         self._check_scaling(record.config, is_update=bool(record.previous))
         self._require_in_service(seen, record.config)
+        # A component's step comes here in each of its rounds, also for an endpoint that it has just created.
+        if not self._wanted.for_components:
+            log.info("Adopted the %s, which has these settings already.", self._endpoint)
+            self._log_in_service(seen)
         # An earlier attempt was cut short before it could say that the config serves.
         if record.text(Mark.DEPLOYING):
             self._mark(record, history.in_service(self._aws))
@@ -344,7 +347,7 @@ class Deployer:
             is_ours = self._send(None, create.operation, request, self._wanted.beside)
         log.info("Creating the %s: %s", endpoint, endpoint.console_link)
         with self._creating(deletes=is_ours):
-            result = endpoint.watch(since={})
+            result = endpoint.await_creation(config)
         return self._concluded(result, config)
 
     def _claim(self, config: Description) -> None:
@@ -428,6 +431,8 @@ class Deployer:
         except UpdateFailedError:
             self._mark(self._record(config), {Mark.FAILED: history.now(self._aws), Mark.DEPLOYING: ""})
             raise
+        assert found
+        self._log_in_service(found)
         self._mark(self._record(config), history.in_service(self._aws))
         return config
 
@@ -453,7 +458,9 @@ class Deployer:
                 f"The {endpoint} serves {found[_CONFIG]}, which someone else deployed while this step waited "
                 f"for {config_name}. Run the step again to replace that."
             )
-        log.info("The %s is in service.", endpoint)
+
+    def _log_in_service(self, found: Description) -> None:
+        log.info("The %s is in service.", self._endpoint)
         for state in found.get("ProductionVariants", []):
             if pools := [f"{count} x {name}" for name, count in pools_in_use(state).items()]:
                 log.info("The variant %s got %s.", state["VariantName"], ", ".join(pools))

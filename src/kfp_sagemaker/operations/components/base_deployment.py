@@ -103,6 +103,8 @@ class BaseDeployer:
         live = seen if is_live else None
         self._first.is_over |= bool(live)
         self._scaling = self._scaling_for(live)
+        if live:
+            self._require_copies_in_range()
         new_model = self._new_model(live)
         host = self._host_config(live, new_model)
         if seen and not live:
@@ -187,6 +189,16 @@ class BaseDeployer:
             return scaling
         run, tags = run_of(self._wanted.calls.create.request), self._tags_of(live)
         return scaling if run and tags.get(RUN_TAG) == run and UPDATED_TAG not in tags else None
+
+    def _require_copies_in_range(self) -> None:
+        """Refuses a number that the live autoscaling rules out, such as a 0 that is to end the bill."""
+        copies = self._inputs.copies
+        limits = self._scaler.limits() if self._inputs.was_given("copies") and not self._scaling else None
+        if limits and not limits[0] <= copies <= limits[1]:
+            raise InputError(
+                f"copies: the autoscaling of {self._component.name} holds it between {limits[0]} and "
+                f"{limits[1]} copies, so it cannot have {copies}. Give autoscaling another min and max."
+            )
 
     def _new_model(self, live: Description | None) -> ServedModel | None:
         """The model that the component is to load, or None if it keeps the one that it has."""
@@ -335,7 +347,9 @@ class BaseDeployer:
         limits, (running, desired) = self._limits(), copy_counts(now)
         copies = self._copies(now, limits)
         if limits and self._inputs.was_given("copies") and self._inputs.copies != copies:
-            log.info("Autoscaling owns the number of copies, so it is %d.", copies)
+            log.info(
+                "Autoscaling owns the number of copies, so it is %d. An equal min and max fix it.", copies
+            )
         # Copies that autoscaling wants beyond its minimum are not the step's to wait for.
         if copies != desired or running < (limits[0] if limits else copies):
             return self._component.resize(now, copies)
