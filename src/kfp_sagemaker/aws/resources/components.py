@@ -6,6 +6,7 @@ A base runs copies of a model on an endpoint's instances. An adapter is loaded b
 import logging
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from kfp_sagemaker.aws.client.session import Aws, AwsError, unless_missing
@@ -134,16 +135,18 @@ def remove_component(aws: Aws, name: str) -> Description | None:
     """
     component = Component(aws, name)
     first = component.find()
-    if first and base_of(first):
-        CopyScaler(Component(aws, base_of(first))).forget(name)
-    else:
-        CopyScaler(component).remove()
+    base = base_of(first) if first else ""
+    scaler = CopyScaler(Component(aws, base or name))
+    remove_scaling = partial(scaler.forget, name) if base else scaler.remove
+    remove_scaling()
     while seen := component.at_rest():
         if adapters := [] if base_of(seen) else adapters_of(aws, seen):
             for adapter in adapters:
                 remove_component(aws, adapter[NAME])
         elif component.delete(seen):
             break
+    if scaler.met_outage:  # SageMaker has answered since, so the outage may be over.
+        remove_scaling()
     if first:
         log.info("Deleted the %s.", component)
     return first

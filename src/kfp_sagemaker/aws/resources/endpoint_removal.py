@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 def delete_endpoint(aws: Aws, removal: Removal) -> None:
     """Removes an endpoint, its autoscaling, its components, and its config if that was made for it alone."""
     endpoint = Endpoint(aws, removal.endpoint.request["EndpointName"])
-    Autoscaler(endpoint).remove()
+    autoscaler = Autoscaler(endpoint)
+    autoscaler.remove()
     has_components = bool(removal.components) and _may_have_components(endpoint)
     try:
         if has_components:
@@ -39,6 +40,9 @@ def delete_endpoint(aws: Aws, removal: Removal) -> None:
     # Another step may have added one meanwhile. Those of a new endpoint with this name must stay.
     if has_components and not endpoint.find():
         remove_components(aws, endpoint.name)
+    # SageMaker has answered since, so the outage may be over.
+    if autoscaler.met_outage and not endpoint.find():
+        autoscaler.remove()
 
 
 def _may_have_components(endpoint: Endpoint) -> bool:
