@@ -4,9 +4,10 @@ An update changes only what it names. Every other setting carries over from the 
 """
 
 from kfp_sagemaker.aws.client.session import Aws
-from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment
+from kfp_sagemaker.aws.resources.deployment import Deployer
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.training_plans import RESERVATION, plan_arn, reservation
+from kfp_sagemaker.aws.resources.wanted_deployment import Deployment
 from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.input_traits import Group
 from kfp_sagemaker.core.inputs import option

@@ -11,10 +11,10 @@ from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.instance_choices import read_types
 from kfp_sagemaker.aws.resources.component_changes import ComponentCalls
 from kfp_sagemaker.aws.resources.components import NAME
-from kfp_sagemaker.aws.resources.deployment import MARK_CONFIG, Deployment, recovery_calls
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, INFERENCE_COMPONENT, MODEL
 from kfp_sagemaker.aws.resources.names import RUN_TAG, tag_value, with_tag
 from kfp_sagemaker.aws.resources.scaling_rules import Scaling, copy_scaling_calls
+from kfp_sagemaker.aws.resources.wanted_deployment import MARK_CONFIG, Deployment, recovery_calls
 from kfp_sagemaker.bootstrap import needs
 from kfp_sagemaker.core.errors import near_miss
 from kfp_sagemaker.core.input_traits import Source

@@ -15,12 +15,13 @@ from kfp_sagemaker.aws.resources import endpoint_configs, registry, served_model
 from kfp_sagemaker.aws.resources import endpoint_history as history
 from kfp_sagemaker.aws.resources.autoscaling import UPDATE_UPKEEP, Autoscaler
 from kfp_sagemaker.aws.resources.components import hosts_components
-from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment, SupersededError, UpdateFailedError
+from kfp_sagemaker.aws.resources.deployment import Deployer, SupersededError, UpdateFailedError
 from kfp_sagemaker.aws.resources.endpoint_history import ConfigRecord, Mark
 from kfp_sagemaker.aws.resources.endpoint_updates import KEEPING_COUNTS, KEEPING_COUNTS_IS_LIVE
 from kfp_sagemaker.aws.resources.endpoints import Endpoint, all_described, configs_in_use
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.names import Keys, digest
+from kfp_sagemaker.aws.resources.wanted_deployment import Deployment
 from kfp_sagemaker.core.errors import InputError, ServiceError
 
 log = logging.getLogger(__name__)

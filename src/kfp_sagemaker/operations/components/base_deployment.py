@@ -24,13 +24,14 @@ from kfp_sagemaker.aws.resources.components import (
     copy_counts,
 )
 from kfp_sagemaker.aws.resources.copy_scaling import CopyScaler
-from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment, require_kind
+from kfp_sagemaker.aws.resources.deployment import Deployer, require_kind
 from kfp_sagemaker.aws.resources.endpoints import Endpoint
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.live_endpoint import differences_between
 from kfp_sagemaker.aws.resources.names import RUN_TAG, run_of
 from kfp_sagemaker.aws.resources.resource import Description, NameTakenError, find, tags_of
 from kfp_sagemaker.aws.resources.scaling_rules import Scaling
+from kfp_sagemaker.aws.resources.wanted_deployment import Deployment
 from kfp_sagemaker.aws.validation.component_rules import batch_violations
 from kfp_sagemaker.aws.validation.rules import request_violations
 from kfp_sagemaker.aws.validation.wording import enforce

@@ -10,12 +10,12 @@ from kfp_sagemaker.aws.resources import endpoint_configs
 from kfp_sagemaker.aws.resources import endpoint_history as history
 from kfp_sagemaker.aws.resources.component_changes import ComponentChanger
 from kfp_sagemaker.aws.resources.components import NAME, STATUS, components_of
-from kfp_sagemaker.aws.resources.deployment import Deployment
 from kfp_sagemaker.aws.resources.endpoints import Endpoint
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.names import RUN_TAG, tag_value
 from kfp_sagemaker.aws.resources.resource import Description
 from kfp_sagemaker.aws.resources.stopping import should_stop
+from kfp_sagemaker.aws.resources.wanted_deployment import Deployment
 from kfp_sagemaker.core.errors import Cancelled, Error, ServiceError
 
 log = logging.getLogger(__name__)

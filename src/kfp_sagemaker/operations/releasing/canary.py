@@ -8,10 +8,10 @@ from typing import Any
 
 from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
-from kfp_sagemaker.aws.resources.deployment import Deployment
 from kfp_sagemaker.aws.resources.fleet_sizes import running_counts
 from kfp_sagemaker.aws.resources.live_endpoint import LiveEndpoint, Revision
 from kfp_sagemaker.aws.resources.resource import Description
+from kfp_sagemaker.aws.resources.wanted_deployment import Deployment
 from kfp_sagemaker.core.problems import Problems
 from kfp_sagemaker.operations.releasing.inputs import ReleaseInputs
 from kfp_sagemaker.step.draft import RequestDraft

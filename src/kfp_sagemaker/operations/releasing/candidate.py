@@ -8,12 +8,13 @@ from typing import Any
 
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.resources import endpoint_configs, served_models
-from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment
+from kfp_sagemaker.aws.resources.deployment import Deployer
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
 from kfp_sagemaker.aws.resources.live_endpoint import LiveEndpoint, Revision
 from kfp_sagemaker.aws.resources.live_model import is_multi_model
 from kfp_sagemaker.aws.resources.names import digest
 from kfp_sagemaker.aws.resources.resource import Description, find
+from kfp_sagemaker.aws.resources.wanted_deployment import Deployment
 from kfp_sagemaker.core.errors import InputError
 from kfp_sagemaker.operations.releasing.questions import Question
 from kfp_sagemaker.operations.releasing.versions import Version, settings_of

@@ -12,7 +12,7 @@ from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.client.session import Aws
 from kfp_sagemaker.aws.instance_choices import pools_in_use, variant_types
 from kfp_sagemaker.aws.resources import endpoint_configs
-from kfp_sagemaker.aws.resources.deployment import Deployer, Deployment, UpdateFailedError
+from kfp_sagemaker.aws.resources.deployment import Deployer, UpdateFailedError
 from kfp_sagemaker.aws.resources.endpoints import Removal
 from kfp_sagemaker.aws.resources.fleet_sizes import instances_by_type
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
@@ -20,6 +20,7 @@ from kfp_sagemaker.aws.resources.live_endpoint import LiveEndpoint
 from kfp_sagemaker.aws.resources.names import OUR_TAGS, RUN_TAG, tag_value
 from kfp_sagemaker.aws.resources.release_trials import TRIAL_TAG, Note, Trial, trial_calls
 from kfp_sagemaker.aws.resources.resource import Description, Resource, tags_of
+from kfp_sagemaker.aws.resources.wanted_deployment import Deployment
 from kfp_sagemaker.core.errors import ServiceError
 from kfp_sagemaker.operations.releasing.examination import ModelFaultError
 from kfp_sagemaker.operations.serving.new_config import failure_folder

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from kfp_sagemaker.aws.client.calls import Call
-from kfp_sagemaker.aws.resources.deployment import Deployment
 from kfp_sagemaker.aws.resources.endpoints import Removal
 from kfp_sagemaker.aws.resources.release_trials import TrialCalls
 from kfp_sagemaker.aws.resources.rollbacks import Rollback
+from kfp_sagemaker.aws.resources.wanted_deployment import Deployment
 from kfp_sagemaker.operations.releasing.canary import Canary
 from kfp_sagemaker.operations.releasing.questions import Question
 from kfp_sagemaker.operations.releasing.trial_endpoint import TrialEndpoint

@@ -8,11 +8,11 @@ from kfp_sagemaker.aws.client.calls import Call
 from kfp_sagemaker.aws.instance_choices import read_types, require_at_most
 from kfp_sagemaker.aws.resources import endpoint_configs
 from kfp_sagemaker.aws.resources.autoscaling import UPDATE_UPKEEP
-from kfp_sagemaker.aws.resources.deployment import MARK_CONFIG, Deployment, recovery_calls
 from kfp_sagemaker.aws.resources.endpoint_updates import KEEPING_COUNTS, KEEPING_COUNTS_IS_LIVE
 from kfp_sagemaker.aws.resources.kinds import ENDPOINT, ENDPOINT_CONFIG
 from kfp_sagemaker.aws.resources.names import digest, name_start
 from kfp_sagemaker.aws.resources.scaling_rules import Scaling, instance_types, scaling_calls
+from kfp_sagemaker.aws.resources.wanted_deployment import MARK_CONFIG, Deployment, recovery_calls
 from kfp_sagemaker.aws.validation.constraints import Violation
 from kfp_sagemaker.aws.validation.endpoint_rules import rollout_warnings
 from kfp_sagemaker.aws.validation.rules import request_violations
