@@ -97,7 +97,8 @@ def _descriptions(commands: dict[str, Command]) -> dict[str, str]:
 
 
 def _listing(title: str, descriptions: dict[str, str]) -> str:
-    lines = [f"  {name:<23}{text.strip().splitlines()[0]}" for name, text in descriptions.items()]
+    width = max(map(len, descriptions), default=0) + 2
+    lines = [f"  {name:<{width}}{text.strip().splitlines()[0]}" for name, text in descriptions.items()]
     return "\n".join([f"{title}:", *lines])
 
 

@@ -169,6 +169,7 @@ def _enum_remedy(listed: list[str], text: str) -> str:
 def _compiled(pattern: str) -> Any:
     # The patterns are Java's: they use \p{L}, which the standard library lacks, and an ASCII \d.
     pattern = pattern.replace(r"\uD800\uDC00-\uDBFF\uDFFF", r"\U00010000-\U0010FFFF")
+    pattern = pattern.replace(r"\z", r"\Z")  # The end of the text, which older versions spell only so.
     return regex.compile(pattern.replace("\\d", "[0-9]") if "[\\d" not in pattern else pattern)
 
 
