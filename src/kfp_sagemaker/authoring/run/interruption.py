@@ -27,7 +27,7 @@ def run_interruptibly(steps: Steps, work: Callable[[], T]) -> T:
     with fatal_signals_put_off(), steps.guarded():
         try:
             threading.Thread(target=run, daemon=True).start()
-            outcome.exception()
+            _await(outcome)
         except BaseException:
             _wind_down(steps, outcome)
             raise
@@ -61,9 +61,15 @@ def _wind_down(steps: Steps, outcome: Future[Any]) -> None:
                 undo.callback(signal.signal, signal.SIGINT, before)
             if wait([outcome], timeout=1).not_done:
                 steps.say("Cleaning up. Ctrl-C again skips that.")
-            outcome.exception()
+            _await(outcome)
         except (KeyboardInterrupt, Cancelled):
             steps.cancel(clean_ups_too=True)
+
+
+def _await(outcome: Future[Any]) -> None:
+    """Wakes often. A signal that the system gives to another thread is handled only once this one runs."""
+    while wait([outcome], timeout=0.2).not_done:
+        pass
 
 
 def _is_main_thread() -> bool:
