@@ -488,3 +488,18 @@ def test_a_new_image_raises_the_endpoints_driver_and_an_older_one_does_not_lower
 )
 def test_overrides_that_leave_no_variant_for_components_are_refused(world, config):
     refused(world, "request_overrides", request_overrides={"CreateEndpointConfig": config})
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_files_that_may_not_be_listed_are_refused_and_not_taken_for_unchanged(world, is_live):
+    if is_live:
+        deploy_base(world)
+        deploy_adapter(world)
+    before = changes_in(world)
+    world.fault = lambda call: "denied" if call == "ListObjectsV2" else None
+    with pytest.raises(InputError, match="s3:ListBucket"):
+        deploy_base(world, "v1-again")
+    if is_live:
+        with pytest.raises(InputError, match="s3:ListBucket"):
+            deploy_adapter(world)
+    assert changes_in(world) == before

@@ -4,7 +4,6 @@ A tag records the files behind each model's name or adapter's URL. It is written
 created or updated, so it is there however the step ends, and whichever specification stays live.
 """
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
 from datetime import datetime
@@ -13,8 +12,7 @@ from typing import Any, Self
 from kfp_sagemaker.aws.client import s3_files
 from kfp_sagemaker.aws.client.session import Aws, AwsError
 from kfp_sagemaker.aws.resources.names import OUR_TAGS, digest
-
-log = logging.getLogger(__name__)
+from kfp_sagemaker.core.errors import InputError
 
 LOADED_TAGS = f"{OUR_TAGS}loaded-"
 _UNKNOWN = "-"
@@ -66,7 +64,7 @@ def tag_key(source: str) -> str:
 
 
 def list_files(aws: Aws, uris: Iterable[str]) -> Listing:
-    """Lists archives, and folders, whose URIs end in a slash. It warns if the step may not."""
+    """Lists archives, and folders, whose URIs end in a slash. Raises InputError if the step may not."""
     objects: dict[str, dict[str, Any]] = {}
     for uri in (each for each in uris if each.startswith("s3://")):
         try:
@@ -74,8 +72,10 @@ def list_files(aws: Aws, uris: Iterable[str]) -> Listing:
         except AwsError as error:
             if not error.denied:
                 raise
-            log.warning("If the files at %s were overwritten, that goes unnoticed. %s", uri, error)
-            return Listing()
+            raise InputError(
+                f"The step may not list {uri}, so it could take overwritten files for those that are "
+                f"loaded, and leave old weights live. {error} Allow it s3:ListBucket there."
+            ) from None
         objects |= {uri + name: item for name, item in found.items() if uri.endswith("/") or not name}
     hashed = digest({uri: [item["Size"], item["ETag"]] for uri, item in sorted(objects.items())})
     return Listing(hashed, max((item["LastModified"] for item in objects.values()), default=None))

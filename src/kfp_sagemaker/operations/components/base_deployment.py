@@ -94,6 +94,8 @@ class BaseDeployer:
                 f"model_name '{self._inputs.model_name}': there is no such model. Check its name."
             )
         self._scaler.require_access()
+        if self._model:
+            _ = self._model.listing  # A denial is then refused before the endpoint is created.
         with self._first.guarding():
             self._component.in_rounds(self._round)
         log.info("The %s is in service.", self._component)
